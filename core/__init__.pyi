@@ -1,0 +1,36 @@
+from .block import Block as Block
+from .block import smooth as smooth
+from .errors import CompileError as CompileError
+from .errors import FileError as FileError
+from .errors import Interrupted as Interrupted
+from .errors import ModelError as ModelError
+from .errors import SimulationError as SimulationError
+from .errors import TwinloopError as TwinloopError
+from .fields import Array as Array
+from .fields import Derived as Derived
+from .fields import Input as Input
+from .fields import Inputs as Inputs
+from .fields import Memory as Memory
+from .fields import Option as Option
+from .fields import Output as Output
+from .fields import Outputs as Outputs
+from .fields import Param as Param
+from .fields import Random as Random
+from .fields import Ring as Ring
+from .fields import State as State
+from .fields import Table as Table
+from .fields import Wired as Wired
+from .fields import Workspace as Workspace
+from .loading import load as load
+from .randomness import normal as normal
+from .randomness import uniform as uniform
+from .results.diagrams import diagram as diagram
+from .results.run import Event as Event
+from .results.run import Run as Run
+from .scenario import Scenario as Scenario
+from .signals import Signal as Signal
+from .solvers.simulation import Simulation as Simulation
+from .solvers.simulation import simulate as simulate
+from .ticks import reached as reached
+
+__version__: str

@@ -1,0 +1,302 @@
+"""`Block`: declared fields and plain methods. A block describes; a run remembers."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+
+import numpy as np
+
+from twinloop import fields as declare
+from twinloop import units
+from twinloop.errors import ModelError, TwinloopError, suggest
+from twinloop.fields import REQUIRED, SETTINGS, Field, Kind, Param
+from twinloop.ticks import exact_seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Method(NamedTuple):
+    """A method that the scheduler calls: its arguments after `self`, and the kinds of field it may write."""
+
+    arguments: tuple[str, ...]
+    writes: tuple[Kind, ...] = ()
+    returns: type | None = None
+
+
+METHODS = {
+    "prepare": Method((), (Kind.DERIVED,)),
+    "start": Method((), (Kind.STATE, Kind.MEMORY, Kind.RING)),
+    "sense": Method(("t",), (Kind.MEMORY,)),
+    "output": Method(("t",), (Kind.OUTPUT,)),
+    "update": Method(("t",), (Kind.MEMORY, Kind.RING)),
+    "derivative": Method(("t", "rate")),
+    "guard": Method(("t",), returns=float),
+    "reset": Method(("t",), (Kind.STATE, Kind.MEMORY)),
+    "record": Method(("t", "node"), (Kind.MEMORY, Kind.RING)),
+    "crowded": Method((), returns=bool),
+    "next_jump": Method(("t",), returns=float),
+    "max_step": Method(("t",), returns=float),
+    "advised_step": Method(("t",), returns=float),
+    "open": Method((), (Kind.MEMORY,)),
+    "close": Method(()),
+}
+TIMING = ("period", "first_hit")
+_RESERVED = {
+    *METHODS,
+    "check",
+    "replace",
+    "fields",
+    "settings",
+    "timing",
+    "sampled",
+    "python",
+    "elementwise",
+    "member_ports",
+    "given_units",
+}
+
+
+class Timing(NamedTuple):
+    """When a sampled block is hit, in exact seconds."""
+
+    period: Fraction
+    first_hit: Fraction
+
+
+def smooth(function: F) -> F:
+    """Mark a numerical kernel whose arithmetic the compiler may reorder, and which it need not inline.
+
+    Never use it on code that rounds, indexes a table or compares for equality.
+    """
+    function.__dict__["smooth"] = True
+    return function
+
+
+@dataclass_transform(
+    kw_only_default=True,
+    eq_default=False,
+    field_specifiers=(
+        declare.Input,
+        declare.Output,
+        declare.Inputs,
+        declare.Outputs,
+        declare.Wired,
+        declare.State,
+        declare.Memory,
+        declare.Derived,
+        declare.Workspace,
+        declare.Ring,
+        declare.Random,
+    ),
+)
+class _Declared:
+    """Tells type checkers that the fields of every subclass are its constructor's keywords."""
+
+
+class Block(_Declared):
+    """Base of every block. Subclass it, declare fields, and write any of the methods in `METHODS`."""
+
+    period: Param[float] = Param(None, "s", doc="time between hits; without it the block is continuous")
+    first_hit: Param[float] = Param(0.0, "s", doc="time of the first hit")
+
+    python: ClassVar[bool] = False
+    """Run the methods as ordinary Python, for devices and libraries that cannot be compiled."""
+    elementwise: ClassVar[bool] = False
+    """Run the scalar methods once for each element of vector inputs or parameters."""
+    fields: ClassVar[dict[str, Field]] = {"period": period, "first_hit": first_hit}
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = _collect_fields(cls)
+        _check_methods(cls)
+
+    def __init__(self, *unnamed: Any, **settings: Any) -> None:
+        owner = type(self).__name__
+        if unnamed:
+            raise ModelError(f"{owner} takes its settings by name. {suggest('', self._settable())}")
+        defaults = {name: self.fields[name].default for name in self._settable()}
+        self._configure(defaults | settings, owner)
+
+    def check(self) -> None:
+        """Override to raise ValueError for settings that do not fit together. Runs as ordinary Python."""
+
+    @property
+    def timing(self) -> Timing | None:
+        """The exact period and first hit of a sampled block."""
+        timing: Timing | None = self.__dict__["_timing"]
+        return timing
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the block has a period."""
+        return self.timing is not None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, with numbers in their declared or `given_units`."""
+        exact = self.timing._asdict() if self.timing else {"period": None}
+        return {name: self.__dict__[name] for name in self._settable()} | exact
+
+    @property
+    def given_units(self) -> dict[str, str]:
+        """The units of those quantities that can only be converted once the block is wired."""
+        return dict(self.__dict__["_units"])
+
+    @property
+    def member_ports(self) -> dict[str, dict[str, Field]]:
+        """The ports of each `Inputs` and `Outputs` field."""
+        return dict(self.__dict__["_members"])
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return changed(self, changes, type(self).__name__)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise ModelError(
+            f"{type(self).__name__}.{name} cannot be assigned: blocks are immutable. "
+            f"Use block.replace({name}=...), or params= when simulating."
+        )
+
+    def __repr__(self) -> str:
+        shown = []
+        for name, value in self.settings.items():
+            if np.ndim(value) if isinstance(value, np.ndarray) else False:
+                shown.append(f"{name}={value.tolist() if value.size <= 6 else f'<array {value.shape}>'}")
+            elif not (value is None or _same(value, self.fields[name].default)):
+                unit = self.given_units.get(name)
+                shown.append(f"{name}={f'{value} {unit}' if unit else self.__dict__[name]!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    @classmethod
+    def _settable(cls) -> list[str]:
+        return [name for name, field in cls.fields.items() if field.kind in SETTINGS and field.derive is None]
+
+    def _configure(self, settings: dict[str, Any], owner: str) -> None:
+        """Store and check settings; `owner` is how errors name the block."""
+        stored = self.__dict__
+        stored["_units"] = dict(stored.get("_units", {}))
+        for name in settings:
+            field = self.fields.get(name)
+            if field is None or field.kind not in SETTINGS or field.derive:
+                raise ModelError(f"{owner} has no parameter {name!r}. {suggest(name, self._settable())}")
+        for name, value in settings.items():
+            if value is REQUIRED:
+                raise ModelError(f"{owner} needs a value for {name!r}.")
+            if name not in TIMING:
+                self._store(name, value, f"{owner}.{name}")
+        if "period" in settings or "first_hit" in settings:
+            earlier = stored["_timing"]._asdict() if stored.get("_timing") else {"period": None, "first_hit": 0}
+            self._store_timing(earlier | settings, owner)
+        try:
+            if not stored["_units"]:
+                self.check()
+            for name, field in self.fields.items():
+                if field.derive and field.kind in SETTINGS:
+                    self._store(name, field.derive(self), f"{owner}.{name}")
+            groups = {name: field.derive for name, field in self.fields.items() if field.kind not in SETTINGS}
+            stored["_members"] = {name: dict(ports(self)) for name, ports in groups.items() if ports}
+        except ValueError as error:
+            raise ModelError(f"{owner}: {error}") from None
+
+    def _store(self, name: str, value: Any, where: str) -> None:
+        field = self.fields[name]
+        if field.kind is Kind.OPTION:
+            value = tuple(value) if isinstance(value, list) else value
+            value = value.item() if isinstance(value, np.generic) else value
+            field.check_choice(value, where)
+        else:
+            self.__dict__["_units"].pop(name, None)
+            generic = bool(units.variables(field.unit))
+            magnitude, unit = quantity(field, value, where, "" if generic else field.unit)
+            if generic and unit:
+                self.__dict__["_units"][name] = unit
+            else:
+                field.check_bounds(magnitude, where, unit)
+            value = magnitude
+        self.__dict__[name] = value
+
+    def _store_timing(self, settings: dict[str, Any], owner: str) -> None:
+        try:
+            first = exact_seconds(settings["first_hit"])
+            period = None if settings["period"] is None else exact_seconds(settings["period"])
+        except TwinloopError as error:
+            raise ModelError(f"The period or first_hit of {owner}: {error}") from None
+        if period is not None and period <= 0:
+            raise ModelError(f"{owner}.period is {float(period):g} s, but must be above 0.")
+        if first < 0:
+            raise ModelError(f"{owner}.first_hit is {float(first):g} s, but must be at least 0.")
+        needs = [name for name in ("update", "sense") if hasattr(self, name)] + (["first_hit"] if first else [])
+        if period is None and needs:
+            raise ModelError(f"{owner} has {needs[0]}, so it needs a period. Give one, such as period=0.01.")
+        timing = None if period is None else Timing(period, first)
+        self.__dict__.update(_timing=timing, period=float(period or 0), first_hit=float(first))
+
+
+B = TypeVar("B", bound=Block)
+
+
+def changed(block: B, changes: dict[str, Any], owner: str) -> B:
+    """A copy of a block with some settings changed; errors call it `owner`."""
+    other = copy.copy(block)
+    other._configure(changes, owner)
+    return other
+
+
+def quantity(field: Field, value: Any, where: str, unit: str) -> tuple[Any, str]:
+    """A value for a field as a number or array in `unit`, or if that is "" in the unit it came with."""
+    try:
+        magnitude, given = units.split(value)
+        if given and not unit and not units.variables(field.unit):
+            raise ModelError(f"it has no unit, so give a plain number in place of {value!r}.")
+        if given and unit:
+            magnitude = units.convert(np.asarray(magnitude, float), given, unit)
+    except ModelError as error:
+        raise ModelError(f"Cannot set {where}: {str(error).rstrip('.')}.") from None
+    return field.number(magnitude, where), unit or given
+
+
+def _same(value: Any, default: Any) -> bool:
+    return value is default or (
+        isinstance(value, int | float | str | Fraction) and np.ndim(default) == 0 and value == default
+    )
+
+
+def _collect_fields(cls: type[Block]) -> dict[str, Field]:
+    fields: dict[str, Field] = {}
+    for base in reversed(cls.__mro__):
+        annotations = inspect.get_annotations(base)
+        for name, value in vars(base).items():
+            if isinstance(value, Field):
+                if name in _RESERVED:
+                    raise ModelError(
+                        f"{cls.__name__}.{name} is named like a method or attribute of Block. Rename the field."
+                    )
+                fields[name] = _typed(value, annotations.get(name))
+            elif name in fields:
+                if fields[name].kind not in SETTINGS or inspect.isfunction(value):
+                    raise ModelError(
+                        f"{cls.__name__}.{name} hides the {fields[name].kind.value} of that name. Rename one."
+                    )
+                fields[name] = copy.copy(fields[name])
+                fields[name].default = value
+    return fields
+
+
+def _typed(field: Field, annotation: Any) -> Field:
+    """A field annotated int or bool holds that type, unless it was given another."""
+    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    if name in ("int", "bool") and field.dtype == float and field.kind is not Kind.STATE:
+        field.dtype = np.dtype(np.int64 if name == "int" else bool)
+    return field
+
+
+def _check_methods(cls: type[Block]) -> None:
+    for name, method in METHODS.items():
+        if (function := getattr(cls, name, None)) is None:
+            continue
+        try:
+            inspect.signature(function).bind("self", *method.arguments)
+        except TypeError:
+            signature = ", ".join(("self", *method.arguments))
+            raise ModelError(f"{cls.__name__}.{name} must be a method that takes ({signature}).") from None

@@ -1,0 +1,279 @@
+"""The fields that a block declares. docs/blocks.md explains each."""
+
+import enum
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinloop.errors import ModelError, suggest
+
+T = TypeVar("T")
+Array: TypeAlias = NDArray[np.float64]
+Shape: TypeAlias = tuple[int, ...]
+ShapeSpec: TypeAlias = int | str | tuple[int | str, ...] | Callable[[Any], int | Shape]
+
+REQUIRED: Any = object()
+
+
+class Kind(enum.Enum):
+    """What a field is for; the value is how messages name it."""
+
+    PARAM = "parameter"
+    OPTION = "option"
+    TABLE = "table"
+    INPUT = "input"
+    OUTPUT = "output"
+    INPUTS = "group of inputs"
+    OUTPUTS = "group of outputs"
+    WIRED = "wiring flag"
+    STATE = "state"
+    MEMORY = "memory"
+    DERIVED = "derived value"
+    WORKSPACE = "workspace"
+    RING = "ring"
+    RANDOM = "random stream"
+
+
+SETTINGS = (Kind.PARAM, Kind.OPTION, Kind.TABLE)
+
+
+@dataclass(eq=False)
+class Field:
+    """One declared field of a block."""
+
+    kind: Kind
+    default: Any = REQUIRED
+    unit: str = ""
+    shape: ShapeSpec | None = ()
+    dtype: Any = float
+    doc: str = ""
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    positive: bool = False
+    choices: Sequence[Any] = ()
+    derive: Callable[[Any], Any] | None = None
+    group: str = ""
+    absolute: bool = False
+    finite: bool = True
+    flat: bool = False
+    warning: str = ""
+
+    def __post_init__(self) -> None:
+        self.dtype = np.dtype(self.dtype)
+
+    def number(self, value: Any, where: str) -> Any:
+        """A plain number, or a read-only copy of an array, of this field's dtype."""
+        if type(value) is float and self.dtype.kind == "f":
+            return value
+        try:
+            given = np.array(value, order="C")
+            if given.dtype.kind not in "biufO" or value is None:
+                raise TypeError
+            with np.errstate(invalid="ignore"):
+                array = given.astype(self.dtype, copy=False)
+        except (TypeError, ValueError, OverflowError):
+            raise ModelError(f"{where} must be a number or an array of numbers, not {value!r:.60}.") from None
+        if self.dtype.kind != "f" and not np.array_equal(array, given):
+            wanted = "True or False" if self.dtype.kind == "b" else "a whole number"
+            raise ModelError(f"{where} must be {wanted}, not {value!r:.60}.")
+        array.flags.writeable = False
+        return array if array.ndim else array.item()
+
+    def check_bounds(self, value: Any, where: str, unit: str) -> None:
+        """Refuse NaN, values out of bounds, and infinity unless the default is infinite too."""
+        least, most = (
+            (value, value)
+            if type(value) is float
+            else (np.min(value, initial=math.inf), np.max(value, initial=-math.inf))
+        )
+        low, high = self.bounds
+        unit = f" {unit}" if unit not in ("", "1") else ""
+        if least != least and self.finite:
+            raise ModelError(f"{where} {'is' if np.ndim(value) == 0 else 'holds'} NaN. Give a number.")
+        if self.positive and least <= 0:
+            raise ModelError(f"{where} is {least:g}{unit}, but must be above 0.")
+        if least < low or most > high:
+            allowed = (
+                f"at least {low:g}"
+                if high == math.inf
+                else f"at most {high:g}"
+                if low == -math.inf
+                else f"within {low:g} to {high:g}"
+            )
+            raise ModelError(f"{where} is {least if least < low else most:g}{unit}, but must be {allowed}{unit}.")
+        unlimited = isinstance(self.default, float) and math.isinf(self.default)
+        if self.finite and not unlimited and (least == -math.inf or most == math.inf):
+            raise ModelError(f"{where} is infinite. Give a finite number.")
+
+    def check_choice(self, value: Any, where: str) -> None:
+        """Refuse an option's value that is not one of its choices, or not of its default's type."""
+        if self.choices and value not in self.choices:
+            raise ModelError(f"{where} cannot be {value!r}. {suggest(value, map(str, self.choices))}")
+        if type(self.default) in (int, bool, str) and type(value) is not type(self.default):
+            raise ModelError(f"{where} must be of type {type(self.default).__name__}, not {value!r:.60}.")
+        if type(value) in (int, float):
+            self.check_bounds(value, where, "")
+
+
+class _Setting(Field, Generic[T]):
+    """A field that the constructor takes: it reads as T, and accepts whatever converts to T."""
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, block: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, block: object, owner: type) -> T: ...
+        def __get__(self, block: object, owner: type) -> Any: ...
+        def __set__(self, block: object, value: Any) -> None: ...
+
+
+class Param(_Setting[T]):
+    """A number or array that can be overridden, swept, fitted or set by a process without recompiling."""
+
+    def __init__(
+        self,
+        default: Any = REQUIRED,
+        unit: str = "",
+        *,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+        positive: bool = False,
+        shape: ShapeSpec | None = None,
+        dtype: Any = float,
+        finite: bool = True,
+        doc: str = "",
+    ) -> None:
+        super().__init__(Kind.PARAM, default, unit, shape, dtype, doc, bounds, positive, finite=finite)
+
+
+class Option(_Setting[T]):
+    """A string, size, flag or function that shapes the code. With `derive`, it follows from the other settings."""
+
+    def __init__(
+        self,
+        default: Any = REQUIRED,
+        *,
+        choices: Sequence[Any] = (),
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+        derive: Callable[[Any], Any] | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(Kind.OPTION, default, doc=doc, bounds=bounds, choices=choices, derive=derive)
+
+
+class Table(_Setting[T]):
+    """A read-only array that all ensemble members share. Its size is data, so a new one never recompiles."""
+
+    def __init__(
+        self,
+        default: Any = REQUIRED,
+        unit: str = "",
+        *,
+        shape: ShapeSpec | None = None,
+        dtype: Any = float,
+        finite: bool = True,
+        derive: Callable[[Any], Any] | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(Kind.TABLE, default, unit, shape, dtype, doc, derive=derive, finite=finite)
+
+
+# These are functions that return Any, so that a type checker reads `x: float = State(0.0)` as a float.
+# `init` is only there to tell it that the constructor does not take them.
+
+
+def Input(
+    unit: str = "",
+    *,
+    shape: ShapeSpec = (),
+    dtype: Any = float,
+    default: Any = REQUIRED,
+    group: str = "",
+    absolute: bool = False,
+    doc: str = "",
+    init: Literal[False] = False,
+) -> Any:
+    """An input port. With a `default` it may stay unwired; of a `group`, exactly one is wired.
+
+    A generic input that is `absolute` takes degC and degF in kelvin, as sums and products must.
+    """
+    default = 0 if group and default is REQUIRED else default
+    return Field(Kind.INPUT, default, unit, shape, dtype, doc, group=group, absolute=absolute)
+
+
+def Output(
+    unit: str = "",
+    *,
+    shape: ShapeSpec = (),
+    dtype: Any = float,
+    finite: bool = True,
+    doc: str = "",
+    init: Literal[False] = False,
+) -> Any:
+    """An output port. NaN or infinity in it stops the run, unless `finite` is False."""
+    return Field(Kind.OUTPUT, 0, unit, shape, dtype, doc, finite=finite)
+
+
+def Inputs(ports: Callable[[Any], Mapping[str, Field]], *, flat: bool = False, init: Literal[False] = False) -> Any:
+    """Input ports that follow from the block's options. Reads as a tuple of values, or of 1-D arrays if `flat`."""
+    return Field(Kind.INPUTS, derive=ports, flat=flat)
+
+
+def Outputs(ports: Callable[[Any], Mapping[str, Field]], *, flat: bool = False, init: Literal[False] = False) -> Any:
+    """Output ports that follow from the block's options. Assign a tuple, or if `flat` fill its 1-D arrays."""
+    return Field(Kind.OUTPUTS, derive=ports, flat=flat)
+
+
+def Wired(port: str, *, init: Literal[False] = False) -> Any:
+    """A constant that says whether an optional input is wired."""
+    return Field(Kind.WIRED, port)
+
+
+def State(
+    initial: Any = 0.0, unit: str = "", *, shape: ShapeSpec | None = None, doc: str = "", init: Literal[False] = False
+) -> Any:
+    """Continuous state, integrated from `derivative`."""
+    return Field(Kind.STATE, initial, unit, np.shape(initial) if shape is None else shape, float, doc)
+
+
+def Memory(
+    initial: Any = 0.0,
+    unit: str = "",
+    *,
+    shape: ShapeSpec | None = None,
+    dtype: Any = None,
+    warning: str = "",
+    doc: str = "",
+    init: Literal[False] = False,
+) -> Any:
+    """Discrete state, of the annotation's type if that is int or bool.
+
+    If it has a `warning` and is not zero when the run ends, the run carries that warning.
+    """
+    shape = np.shape(initial) if shape is None else shape
+    return Field(Kind.MEMORY, initial, unit, shape, dtype or float, doc, warning=warning)
+
+
+def Derived(
+    unit: str = "", *, shape: ShapeSpec = (), dtype: Any = float, doc: str = "", init: Literal[False] = False
+) -> Any:
+    """A value that `prepare` works out from the parameters."""
+    return Field(Kind.DERIVED, 0, unit, shape, dtype, doc)
+
+
+def Workspace(*, shape: ShapeSpec = (), dtype: Any = float, init: Literal[False] = False) -> Any:
+    """Scratch space that any method may write. What `output` leaves in it is there for `update`."""
+    return Field(Kind.WORKSPACE, 0, "", shape, dtype)
+
+
+def Ring(columns: int, *, init: Literal[False] = False) -> Any:
+    """Rows of history, indexed modulo their number, which is doubled whenever `crowded()` is true."""
+    return Field(Kind.RING, 0, "", (columns,))
+
+
+def Random(*, init: Literal[False] = False) -> Any:
+    """The key of a stream for `uniform` and `normal`, from the seed, the member and the field's path."""
+    return Field(Kind.RANDOM, 0, dtype=np.uint64)

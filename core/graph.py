@@ -1,0 +1,107 @@
+"""A scenario once it is checked: every field has a shape and a unit, and every input a source."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from twinloop.block import Block
+from twinloop.errors import ModelError, suggest
+from twinloop.fields import Field, Kind, Shape
+from twinloop.scenario import fields_of
+
+
+@dataclass(eq=False)
+class Node:
+    """One block in its place in the graph."""
+
+    name: str
+    block: Block
+    sources: "dict[str, Port]" = field(default_factory=dict)
+    """The output that feeds each wired input."""
+    driven: set[str] = field(default_factory=set)
+    """The inputs that are set from outside."""
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    """Each field's shape as the block's methods see it."""
+    width: Shape = ()
+    """The shape over which an elementwise block repeats."""
+    units: dict[str, str] = field(default_factory=dict)
+    hidden: bool = False
+    """Whether twinloop added it, so that users never see it."""
+
+    def __post_init__(self) -> None:
+        self.fields: dict[str, Field] = fields_of(self.block)
+
+    def names(self, *kinds: Kind) -> list[str]:
+        """The fields of the given kinds, in the order declared."""
+        return [name for name, each in self.fields.items() if each.kind in kinds]
+
+    def shape(self, name: str) -> Shape:
+        """A field's shape as users see it."""
+        return self.width + self.shapes[name]
+
+    def has(self, method: str) -> bool:
+        """Whether the block defines a method."""
+        return getattr(type(self.block), method, None) is not None
+
+
+@dataclass(frozen=True)
+class Port:
+    """A field of a node, most often an input or output."""
+
+    node: Node
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.node.name}.{self.name}"
+
+    @property
+    def field(self) -> Field:
+        """How the block declares it."""
+        return self.node.fields[self.name]
+
+    @property
+    def shape(self) -> Shape:
+        """Its shape as users see it."""
+        return self.node.shape(self.name)
+
+    @property
+    def size(self) -> int:
+        """Its number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def unit(self) -> str:
+        """Its unit, or "" if none is stated."""
+        return self.node.units.get(self.name, "")
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes by name, sorted so that the order of adding never matters."""
+
+    nodes: dict[str, Node]
+    aliases: dict[str, tuple[str, ...]]
+    """The block ports behind each exposed port."""
+
+    def ports(self, *kinds: Kind) -> Iterable[Port]:
+        """Every field of the given kinds that users can see."""
+        return (Port(node, name) for node in self.nodes.values() if not node.hidden for name in node.names(*kinds))
+
+    def find(self, path: str, kinds: Collection[Kind], purpose: str) -> Port:
+        """The field at a path. A block's name stands for its only output. `purpose` completes "Cannot ... path"."""
+        full = self.aliases.get(path, (path,))[0]
+        if full in self.nodes and Kind.OUTPUT in kinds and len(outputs := self.nodes[full].names(Kind.OUTPUT)) == 1:
+            return Port(self.nodes[full], outputs[0])
+        name, _, member = str(full).rpartition(".")
+        node = self.nodes.get(name)
+        if node and member in node.fields:
+            if node.fields[member].kind in kinds:
+                return Port(node, member)
+            wanted = " or ".join(kind.value for kind in kinds)
+            raise ModelError(
+                f"Cannot {purpose} {path}, which is of kind {node.fields[member].kind.value}. Name one of kind {wanted}."
+            )
+        node = node or self.nodes.get(full)
+        known: Iterable[Any] = [Port(node, each) for each in node.names(*kinds)] if node else self.ports(*kinds)
+        raise ModelError(f"Cannot {purpose} {path!r}: there is no such field. {suggest(path, map(str, known))}")

@@ -1,0 +1,286 @@
+"""`Scenario`: named blocks, the wires between them, and the processes that act on them."""
+
+import inspect
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias
+
+from twinloop.block import Block, changed
+from twinloop.errors import ModelError, listing, suggest
+from twinloop.fields import REQUIRED, Field, Kind
+
+Process: TypeAlias = Callable[[Any], Generator[Any, Any, Any]]
+
+MOST_BLOCKS = 100_000
+DEEPEST_NESTING = 32
+
+
+def ports_of(block: Block, kind: Kind) -> dict[str, Field]:
+    """A block's input or output ports in order, those of its `Inputs` and `Outputs` included."""
+    return {name: field for name, field in fields_of(block).items() if field.kind is kind}
+
+
+def fields_of(block: Block) -> dict[str, Field]:
+    """A block's fields in order, each group followed by its ports."""
+    members = block.member_ports
+    if not members:
+        return block.fields
+    fields: dict[str, Field] = {}
+    for name, field in block.fields.items():
+        fields[name] = field
+        for port, member in members.get(name, {}).items():
+            if port in block.fields or port in fields or not port.isidentifier():
+                raise ModelError(f"{type(block).__name__} cannot have a port named {port!r}. Choose another name.")
+            fields[port] = member
+    return fields
+
+
+class Scenario:
+    """A graph of blocks. Another scenario nests in it like a block, by copy.
+
+    Nesting is resolved at once, so `blocks` and `wires` hold full paths such as "rig.arm.angle".
+    """
+
+    def __init__(self, /, **blocks: "Block | Scenario") -> None:
+        self._blocks: dict[str, Block] = {}
+        self._wires: dict[str, str] = {}
+        self._exposed: dict[str, tuple[Kind, tuple[str, ...]]] = {}
+        self._nested: set[str] = set()
+        self._processes: list[tuple[str, Process]] = []
+        self.compiled: dict[Any, Any] = {}
+        """What the solvers have built from this scenario; emptied whenever it changes."""
+        self.add(**blocks)
+
+    @property
+    def blocks(self) -> Mapping[str, Block]:
+        """Every block by its path."""
+        return MappingProxyType(self._blocks)
+
+    @property
+    def wires(self) -> Mapping[str, str]:
+        """The output that feeds each wired input."""
+        return MappingProxyType(self._wires)
+
+    @property
+    def exposed(self) -> Mapping[str, tuple[Kind, tuple[str, ...]]]:
+        """The ports of this scenario and of those nested in it: their kind, and the block ports they stand for."""
+        return MappingProxyType(self._exposed)
+
+    @property
+    def processes(self) -> Sequence[tuple[str, Process]]:
+        """Each process, after the prefix of the nested scenario that it belongs to."""
+        return tuple(self._processes)
+
+    def add(self, /, **blocks: "Block | Scenario") -> Self:
+        """Add named blocks or scenarios."""
+        for name, block in blocks.items():
+            if not name.isidentifier():
+                raise ModelError(f"{name!r} cannot name a block. Use letters, digits and underscores.")
+            if name in self._blocks or name in self._nested or name in self._exposed:
+                raise ModelError(f"The scenario already has {name!r}. Choose another name, or use replace().")
+            self._place(name, block)
+        return self
+
+    def connect(self, source: str, *targets: str) -> Self:
+        """Wire an output to one or more inputs. A block's only output, or only input, needs no port name."""
+        if not targets:
+            raise ModelError(f"connect({source!r}) needs an input to connect it to.")
+        (output,) = self.ports(source, Kind.OUTPUT)
+        inputs = [port for target in targets for port in self.ports(target, Kind.INPUT)]
+        for port in inputs:
+            if port in self._wires:
+                raise ModelError(
+                    f"Cannot connect {output} to {port}: it is already wired to {self._wires[port]}. "
+                    "An input takes one wire; use a Sum to add signals."
+                )
+        self._wires.update(dict.fromkeys(inputs, output))
+        self.compiled = {}
+        return self
+
+    def expose(self, /, **ports: str | Sequence[str]) -> Self:
+        """Give the scenario ports of its own: each names one inner output, or one or more inner inputs."""
+        for name, inner in ports.items():
+            if name in self._exposed or name in self._blocks or name in self._nested or not name.isidentifier():
+                raise ModelError(f"Cannot expose a port as {name!r}: the name is taken or not a plain word.")
+            paths = [inner] if isinstance(inner, str) else list(inner)
+            kind = self._kind(paths[0]) if len(paths) == 1 else Kind.INPUT
+            found = tuple(port for path in paths for port in self.ports(path, kind))
+            if wired := [port for port in found if port in self._wires]:
+                raise ModelError(f"Cannot expose {wired[0]}: it is already wired to {self._wires[wired[0]]}.")
+            self._exposed[name] = (kind, found)
+        self.compiled = {}
+        return self
+
+    def process(self, function: Process) -> Process:
+        """Add a SimPy process: a generator function of the run's environment. Works as a decorator."""
+        if not callable(function) or inspect.isgenerator(function):
+            raise ModelError("process() takes the generator function itself, so that every run can start it afresh.")
+        self._processes.append(("", function))
+        return function
+
+    def replace(self, /, **blocks: "Block | Scenario") -> "Scenario":
+        """A new scenario with some blocks swapped. Wires stay on the ports of the same names."""
+        other = self.copy()
+        for name, block in blocks.items():
+            if name not in self._blocks and name not in self._nested:
+                raise ModelError(f"There is no block {name!r} to replace. {suggest(name, self._names())}")
+            other._swap(name, block)
+        return other
+
+    def insert(self, wire: str, /, **blocks: "Block | Scenario") -> "Scenario":
+        """A new scenario with blocks, such as faults, spliced in after an output or before an input."""
+        other = self.copy().add(**blocks)
+        if self._kind(wire) is Kind.OUTPUT:
+            (source,) = self.ports(wire, Kind.OUTPUT)
+            targets = [target for target, feeder in self._wires.items() if feeder == source]
+        else:
+            targets = list(self.ports(wire, Kind.INPUT))
+            if targets[0] not in self._wires:
+                raise ModelError(f"Cannot insert before {wire}: it has no wire. Connect it first.")
+            source = self._wires[targets[0]]
+        for name in blocks:
+            other.connect(source, name)
+            (source,) = other.ports(name, Kind.OUTPUT)
+        other._wires.update(dict.fromkeys(targets, source))
+        return other
+
+    def with_params(self, params: Mapping[str, Any]) -> "Scenario":
+        """A new scenario with settings changed by path, such as {"plant.stiffness": 80}."""
+        other = self.copy()
+        for name, changes in self.by_block(params).items():
+            other._blocks[name] = changed(self._blocks[name], changes, name)
+        return other
+
+    def by_block(self, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """Values by path, regrouped by block and then by field."""
+        grouped: dict[str, dict[str, Any]] = {}
+        for path, value in values.items():
+            name, _, field = str(path).rpartition(".")
+            if name not in self._blocks:
+                hint = suggest(name, self._blocks) if name else "Write it as block.field."
+                raise ModelError(f"{path!r} names no block's field. {hint}")
+            grouped.setdefault(name, {})[field] = value
+        return grouped
+
+    def copy(self) -> "Scenario":
+        """A scenario with the same blocks, wires and processes, which can be extended on its own."""
+        other = Scenario()
+        other._blocks, other._wires, other._exposed = dict(self._blocks), dict(self._wires), dict(self._exposed)
+        other._nested, other._processes = set(self._nested), list(self._processes)
+        return other
+
+    def ports(self, path: str, kind: Kind) -> tuple[str, ...]:
+        """The full paths of the block ports that `path` stands for."""
+        if not isinstance(path, str):
+            raise ModelError(f"Name a port by a string such as 'plant.force', not by {path!r:.60}.")
+        if path in self._blocks or path in self._nested:
+            name, choices = path, self._port_names(path, kind)
+            if path in self._blocks and len(choices) > 1:
+                ports = ports_of(self._blocks[path], kind)
+                choices = [port for port in choices if ports[port].default is REQUIRED] or choices
+            if len(choices) != 1:
+                advice = f"Name one of: {listing(f'{path}.{each}' for each in choices)}." if choices else ""
+                raise ModelError(f"{path} has {len(choices) or 'no'} {kind.value}s. {advice}".strip())
+            port = choices[0]
+        else:
+            name, _, port = path.rpartition(".")
+        full = f"{name}.{port}" if name else port
+        if full in self._exposed and self._exposed[full][0] is kind:
+            return self._exposed[full][1]
+        if name not in self._blocks and name not in self._nested:
+            raise ModelError(f"The scenario has no block {name or port!r}. {suggest(name or port, self._names())}")
+        if port in self._port_names(name, kind):
+            return (full,)
+        opposite = Kind.INPUT if kind is Kind.OUTPUT else Kind.OUTPUT
+        if port in self._port_names(name, opposite):
+            raise ModelError(
+                f"{full} is an {opposite.value}, where an {kind.value} is needed. Wires run from output to input."
+            )
+        raise ModelError(f"{name} has no {kind.value} {port!r}. {suggest(port, self._port_names(name, kind))}")
+
+    def __getitem__(self, name: str) -> Block:
+        if name not in self._blocks:
+            raise ModelError(f"The scenario has no block {name!r}. {suggest(name, self._blocks)}")
+        return self._blocks[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blocks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"compiled": {}}
+
+    def __repr__(self) -> str:
+        return f"<Scenario: {listing(self._blocks)}>"
+
+    def _repr_svg_(self) -> str | None:
+        import twinloop  # Only the facade may reach the drawing code.
+
+        return twinloop.diagram(self)
+
+    def _names(self) -> list[str]:
+        return [*self._blocks, *sorted(self._nested)]
+
+    def _port_names(self, name: str, kind: Kind) -> list[str]:
+        if name in self._blocks:
+            return list(ports_of(self._blocks[name], kind))
+        paths = (path.rpartition(".") for path, (each, _) in self._exposed.items() if each is kind)
+        return [port for owner, _, port in paths if owner == name]
+
+    def _kind(self, path: str) -> Kind:
+        name, _, port = path.rpartition(".")
+        known = name in self._blocks or name in self._nested
+        return Kind.INPUT if known and port in self._port_names(name, Kind.INPUT) else Kind.OUTPUT
+
+    def _place(self, name: str, block: "Block | Scenario") -> None:
+        if block is self:
+            raise ModelError(f"{name} is the scenario itself, which cannot be nested in itself. Nest a copy().")
+        if not isinstance(block, Block | Scenario):
+            hint = f"Call it: {block.__name__}(...)." if isinstance(block, type) else "Give a Block or a Scenario."
+            raise ModelError(f"{name} is {block!r:.60}, not a block. {hint}")
+        if len(self._blocks) + (1 if isinstance(block, Block) else len(block._blocks)) > MOST_BLOCKS:
+            raise ModelError(f"Adding {name} exceeds the limit of {MOST_BLOCKS:,} blocks. Use vector ports.")
+        self.compiled = {}
+        if isinstance(block, Block):
+            self._blocks[name] = block
+            return
+        if any(inner.count(".") + 1 >= DEEPEST_NESTING for inner in block._nested):
+            raise ModelError(f"Nesting {name} exceeds the limit of {DEEPEST_NESTING} levels.")
+        prefix = f"{name}."
+        self._nested |= {name, *(prefix + inner for inner in block._nested)}
+        self._blocks |= {prefix + inner: each for inner, each in block._blocks.items()}
+        self._wires |= {prefix + target: prefix + source for target, source in block._wires.items()}
+        self._processes += [(prefix + inner, function) for inner, function in block._processes]
+        for port, (kind, paths) in block._exposed.items():
+            self._exposed[prefix + port] = (kind, tuple(prefix + path for path in paths))
+
+    def _swap(self, name: str, block: "Block | Scenario") -> None:
+        prefix = f"{name}."
+        outer = {
+            path: port
+            for port, (_, paths) in self._exposed.items()
+            if port.rpartition(".")[0] == name
+            for path in paths
+        }
+        wires, exposed = self._wires, self._exposed
+        inner = prefix if name in self._nested else "."  # A plain block's wire to itself is not its own.
+        self._wires = {}
+        self._exposed = {port: entry for port, entry in exposed.items() if not port.startswith(prefix)}
+        self._blocks = {path: each for path, each in self._blocks.items() if not path.startswith(prefix)}
+        self._nested = {path for path in self._nested if not f"{path}.".startswith(prefix)}
+        self._processes = [entry for entry in self._processes if not entry[0].startswith(prefix)]
+        if isinstance(block, Scenario):
+            self._blocks.pop(name, None)
+        self._place(name, block)
+
+        def moved(path: str, kind: Kind) -> tuple[str, ...]:
+            return self.ports(outer.get(path, path), kind) if path.startswith(prefix) else (path,)
+
+        try:
+            for target, source in wires.items():
+                if target in outer or not (target.startswith(inner) and source.startswith(inner)):
+                    self._wires |= dict.fromkeys(moved(target, Kind.INPUT), moved(source, Kind.OUTPUT)[0])
+            for port, (kind, paths) in exposed.items():
+                if not port.startswith(prefix):
+                    self._exposed[port] = (kind, tuple(new for path in paths for new in moved(path, kind)))
+        except ModelError as error:
+            raise ModelError(f"The new {name} lacks a port that is wired: {error}") from None

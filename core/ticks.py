@@ -1,0 +1,60 @@
+"""Exact time: periods as fractions, and the integer tick that divides them all."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from twinloop import units
+from twinloop.errors import ModelError, listing
+
+NANOSECONDS = 10**9
+LAST_TICK = 2**62
+_FINEST = 10**15
+_ROUNDING = 2e-15
+
+
+def exact_seconds(value: Any) -> Fraction:
+    """The decimal or simple fraction that a number, "1/60" or "10 ms" means."""
+    if isinstance(value, Fraction):
+        return value
+    try:
+        if isinstance(value, str) and "/" in value:
+            return Fraction(value.removesuffix("s"))
+        exact = Fraction(seconds(value))
+    except (ValueError, ZeroDivisionError, OverflowError) as error:
+        raise ModelError(f"{value!r} is not a time. Give seconds, such as 0.01, '10 ms' or '1/60'.") from error
+    for candidate in (Fraction(round(exact * NANOSECONDS), NANOSECONDS), exact.limit_denominator(10**7)):
+        if abs(candidate - exact) <= _ROUNDING * abs(exact):
+            return candidate
+    return Fraction(repr(float(exact)))
+
+
+def seconds(value: Any) -> float:
+    """A number of seconds or a quantity such as "10 ms", as a float."""
+    magnitude, unit = units.split(value)
+    try:
+        return float(units.convert(magnitude, unit, "s"))
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{value!r} is not a time. Give seconds, such as 0.5 or '500 ms'.") from error
+
+
+def ticks_per_second(times: Mapping[str, Fraction]) -> int:
+    """The rate of the longest tick that divides 1 ns and every named time."""
+    rate = math.lcm(NANOSECONDS, *(time.denominator for time in times.values()))
+    if rate > _FINEST:
+        awkward = [f"{name} = {float(time)!r}" for name, time in times.items() if NANOSECONDS % time.denominator]
+        raise ModelError(
+            f"The common tick of {listing(awkward)} is too fine to count. Round them to whole nanoseconds."
+        )
+    return rate
+
+
+def slack(t: float) -> float:
+    """How far apart two times near `t` may be and still mean the same instant."""
+    return 1e-14 * max(abs(t), 1.0)
+
+
+def reached(t: float, when: float) -> bool:
+    """Whether `t` is at or after `when`, so that 0.3 has reached 0.1 + 0.2."""
+    return t + slack(t) >= when
