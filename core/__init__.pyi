@@ -25,12 +25,16 @@ from .loading import load as load
 from .randomness import normal as normal
 from .randomness import uniform as uniform
 from .results.diagrams import diagram as diagram
+from .results.measured import read as read
 from .results.run import Event as Event
 from .results.run import Run as Run
 from .scenario import Scenario as Scenario
 from .signals import Signal as Signal
 from .solvers.simulation import Simulation as Simulation
 from .solvers.simulation import simulate as simulate
+from .studies.calibration import fit as fit
+from .studies.calibration import sample_posterior as sample_posterior
+from .studies.sweeps import sweep as sweep
 from .ticks import reached as reached
 
 __version__: str
