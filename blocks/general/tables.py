@@ -1,0 +1,86 @@
+"""Blocks that read a table: a record played against time, and look-ups."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from twinloop.block import Block
+from twinloop.blocks.general.kernels import clip, cycles, later, locate
+from twinloop.fields import Array, Field, Option, Output, Outputs, Table
+from twinloop.signals import Signal
+from twinloop.ticks import slack
+
+_ROUNDING = 1e-10
+
+
+def _check_grid(name: str, grid: Array, rows: tuple[int, ...], *, repeats: bool = False) -> None:
+    if np.ndim(grid) != 1 or len(grid) == 0:
+        raise ValueError(f"{name} must be a list of at least one number, but has shape {np.shape(grid)}.")
+    if rows != grid.shape:
+        raise ValueError(f"{name} has {len(grid)} entries, but values has {sum(rows)} along it. Give one for each.")
+    wrong = np.flatnonzero(np.diff(grid) < 0 if repeats else np.diff(grid) <= 0)
+    if wrong.size:
+        row = wrong[0] + 1
+        fault = "repeats" if grid[row] == grid[row - 1] else "goes backwards"
+        raise ValueError(f"{name} {fault} at row {row}, from {grid[row - 1]:g} to {grid[row]:g}. It must rise.")
+
+
+def _knots(block: "Playback") -> Array:
+    """The times, as whole nanoseconds if they all are but for the rounding of a running sum."""
+    _check_grid("time", block.time, np.shape(block.values)[:1], repeats=True)
+    if block.repeat and block.time[-1] == block.time[0]:
+        raise ValueError("a record of no length cannot repeat. Give at least two different times.")
+    whole = np.round(block.time, 9)
+    return whole if np.abs(whole - block.time).max() < _ROUNDING else block.time
+
+
+def _played(block: "Playback") -> dict[str, Field]:
+    return {"y": Output("{unit}", shape=block.values.shape[1:])}
+
+
+class Playback(Block):
+    """y = values at `time`, interpolated between rows, and held before the first and after the last.
+
+    A row may be a vector. A time given twice makes a jump.
+    """
+
+    time: Table[Array] = Table(unit="s")
+    values: Table[Array] = Table(unit="{unit}", doc="one row for each time")
+    unit: Option[str] = Option("", doc="unit of the values; left out, that of a quantity or of the port it feeds")
+    interpolation: Option[str] = Option("linear", choices=("linear", "previous"))
+    repeat: Option[bool] = Option(False, doc="start again from the first time on reaching the last")
+    knots: Table[Array] = Table(None, derive=_knots)
+    rows: Table[Array] = Table(None, derive=lambda block: block.values.reshape(len(block.values), -1))
+    out: tuple[Array] = Outputs(_played, flat=True)
+
+    @classmethod
+    def of(cls, signal: Signal, **settings: Any) -> Self:
+        """The block that replays a logged or measured signal."""
+        own = {"unit": signal.unit, "interpolation": "previous" if signal.held else "linear"}
+        return cls(time=signal.time, values=signal.values, **(own | settings))
+
+    def rewound(self, t: float) -> float:
+        """The time that whole repeats have taken."""
+        if self.repeat:
+            length = self.knots[len(self.knots) - 1] - self.knots[0]
+            return float(length * max(cycles(t, self.knots[0], length), 0.0))
+        return 0.0
+
+    def output(self, t: float) -> None:
+        local = t - self.rewound(t)
+        row = locate(self.knots, local + slack(t))
+        following = min(row + 1, len(self.knots) - 1)
+        share = 0.0
+        if self.interpolation == "linear" and self.knots[following] > self.knots[row]:
+            share = clip((local - self.knots[row]) / (self.knots[following] - self.knots[row]), 0.0, 1.0)
+        for k in range(self.rows.shape[1]):
+            self.out[0][k] = self.rows[row, k] + share * (self.rows[following, k] - self.rows[row, k])
+
+    def next_jump(self, t: float) -> float:
+        shift = self.rewound(t)
+        row = locate(self.knots, t - shift + slack(t))
+        for k in range(row, min(row + 3, len(self.knots))):
+            if later(t, self.knots[k] + shift) < math.inf:
+                return float(self.knots[k] + shift)
+        return math.inf
