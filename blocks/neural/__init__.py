@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Neural networks and kernel machines."""
+
+from twinloop.blocks.neural.network import NeuralNetwork
+
+__all__ = ["NeuralNetwork"]

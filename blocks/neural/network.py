@@ -1,0 +1,96 @@
+"""The forward pass of a layered network, as a plain function for any block to call and as a block."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import Block, smooth
+from twinloop.blocks.neural.exponential import fast_tanh
+from twinloop.fields import Array, Input, Option, Output, Param, Table, Workspace
+
+ACTIVATIONS = ("tanh", "relu", "logistic", "identity")
+TANH, RELU, LOGISTIC, IDENTITY = range(4)
+
+
+def weight_count(sizes: Iterable[int]) -> int:
+    """How many weights and biases a network with these layer sizes has, inputs first."""
+    return int(sum((fan_in + 1) * width for fan_in, width in pairwise(sizes)))
+
+
+def check_layers(sizes: Any, weights: Array) -> None:
+    """Raise ValueError unless the weights are those of a network with these layer sizes."""
+    if np.ndim(sizes) != 1 or len(sizes) < 2 or min(sizes) < 1:
+        raise ValueError(f"sizes is {sizes}, but must list the inputs, each hidden layer and the outputs, all above 0.")
+    if np.shape(weights) != (weight_count(sizes),):
+        raise ValueError(
+            f"layers of {', '.join(map(str, sizes))} units need a vector of {weight_count(sizes)} weights, "
+            f"but weights has shape {np.shape(weights)}."
+        )
+
+
+@smooth
+def forward(weights: Array, sizes: Any, units: Array, activation: int) -> int:
+    """Run a network whose inputs are in `units[: sizes[0]]`, and return where in `units` its outputs begin.
+
+    `units` has sum(sizes) entries and receives every layer in turn. Weights go layer by layer and unit by unit,
+    each unit's bias last. The last layer is linear.
+    """
+    begin = used = 0
+    for layer in range(1, len(sizes)):
+        fan_in, width = sizes[layer - 1], sizes[layer]
+        before = units[begin : begin + fan_in]
+        begin += fan_in
+        after = units[begin : begin + width]
+        for unit in range(width):
+            own = weights[used : used + fan_in + 1]
+            total = own[fan_in]
+            for i in range(fan_in):
+                total += own[i] * before[i]
+            after[unit] = total
+            used += fan_in + 1
+        if layer < len(sizes) - 1:
+            _activate(after, activation)
+    return begin
+
+
+def _activate(layer: Array, activation: int) -> None:
+    if activation == TANH:
+        for i in range(len(layer)):
+            layer[i] = fast_tanh(layer[i])
+    elif activation == LOGISTIC:
+        for i in range(len(layer)):
+            layer[i] = 0.5 + 0.5 * fast_tanh(0.5 * layer[i])
+    elif activation == RELU:
+        for i in range(len(layer)):
+            layer[i] = 0.0 if layer[i] < 0.0 else layer[i]
+
+
+class NeuralNetwork(Block):
+    """y = output_offset + output_scale·N((u − input_offset)/input_scale), with no memory.
+
+    N is a feedforward network with a linear last layer. A port of one element wires to a scalar.
+    """
+
+    sizes: Table[Any] = Table(dtype=np.int64, doc="the number of inputs, of units in each hidden layer, and of outputs")
+    weights: Param[Array] = Param(doc="layer by layer and unit by unit, each unit's bias last")
+    activation: Option[str] = Option("tanh", choices=ACTIVATIONS, doc="of the hidden layers")
+    input_offset: Param[Array] = Param(0.0, shape=lambda s: s.sizes[0])
+    input_scale: Param[Array] = Param(1.0, shape=lambda s: s.sizes[0], positive=True)
+    output_offset: Param[Array] = Param(0.0, shape=lambda s: s.sizes[-1])
+    output_scale: Param[Array] = Param(1.0, shape=lambda s: s.sizes[-1])
+    activation_code: Option[int] = Option(derive=lambda block: ACTIVATIONS.index(block.activation))
+    u: Array = Input(shape=lambda s: s.sizes[0])
+    y: Array = Output(shape=lambda s: s.sizes[-1])
+    units: Array = Workspace(shape=lambda s: s.sizes.sum())
+
+    def check(self) -> None:
+        check_layers(self.sizes, self.weights)
+
+    def output(self, t: float) -> None:
+        for i in range(len(self.u)):
+            self.units[i] = (self.u[i] - self.input_offset[i]) / self.input_scale[i]
+        begin = forward(self.weights, self.sizes, self.units, self.activation_code)
+        for i in range(len(self.y)):
+            self.y[i] = self.output_offset[i] + self.output_scale[i] * self.units[begin + i]
