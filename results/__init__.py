@@ -1,0 +1,1 @@
+"""Runs and studies as data: HDF5 files, measured files, plots, diagrams and reports."""

@@ -1,0 +1,99 @@
+"""`twinloop run` and `twinloop list`."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from twinloop import scenarios
+from twinloop.cli import options
+from twinloop.cli.printing import json_text, note, print_figures
+from twinloop.cli.sources import Source, open_source
+from twinloop.errors import ModelError
+from twinloop.results.files import check_free, write_text
+
+if TYPE_CHECKING:
+    from twinloop.scenarios.job import Job
+
+_DEFAULT_UNTIL = 10.0
+
+
+def list_scenarios(as_json: options.Json = False) -> None:
+    """List the ready-made scenarios."""
+    print_figures(scenarios.catalogue(), as_json)
+
+
+def run(
+    name: options.Name,
+    settings: options.Settings = None,
+    until: options.Until = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+    quick: Annotated[bool, typer.Option("--quick", help="Run a shorter version of a long scenario.")] = False,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    rig: Annotated[Path | None, typer.Option(metavar="RIG.toml", help="Swap in the devices of a rig file.")] = None,
+    virtual: Annotated[bool, typer.Option("--virtual", help="Rehearse --rig against a virtual rig.")] = False,
+    live: Annotated[bool, typer.Option("--live", help="Pace in real time and open the live view.")] = False,
+) -> None:
+    """Run a scenario, print its figures, and write its data and plots to a folder."""
+    params, seconds = options.parse_settings(settings), options.parse_until(until)
+    if virtual and not rig:
+        raise ModelError("--virtual rehearses a rig file. Give one with --rig.")
+    source = open_source(name)
+    from twinloop.scenarios.job import Job, apply_settings
+
+    with options.output_folder(out, source.name) as folder, contextlib.redirect_stdout(sys.stderr):
+        check_free(folder / "figures.json", overwrite=overwrite)
+        if source.run and source.builds and params:
+            apply_settings(source.build(), params)  # Refuses a misspelling before any long work.
+        job = Job(
+            folder,
+            quick=quick,
+            seed=seed,
+            until=seconds,
+            params=params,
+            overwrite=overwrite,
+            rig=rig,
+            virtual=virtual,
+            live=live,
+        )
+        try:
+            figures = source.run(job) if source.run else _run_plain(source, job)
+        except BaseException as error:
+            if getattr(error, "run", None) is not None and any(folder.iterdir()):
+                note(f"The rows so far are kept in {folder}")
+            raise
+        job.check_honoured()
+        if not isinstance(figures, Mapping | None):
+            raise ModelError(f"run(job) must return a dict of figures, not {figures!r:.60}.")
+        write_text(folder / "figures.json", json_text(figures or {}) + "\n", overwrite=overwrite)
+    print_figures(figures or {}, as_json)
+    for warning in job.warnings:
+        note(f"Warning: {warning}")
+    if not as_json:
+        note(f"Data and plots are in {folder}")
+
+
+def _run_plain(source: Source, job: "Job") -> dict[str, Any]:
+    """Run a scenario that has no `run(job)` of its own."""
+    from twinloop.scenarios.job import apply_settings
+
+    scenario, until = source.build(), job.until or source.until
+    apply_settings(scenario, job.params)
+    if until is None and job.rig:
+        raise ModelError("A run on a rig needs its duration. Give --until, or set UNTIL in the file.")
+    if until is None:
+        note(f"Simulating {_DEFAULT_UNTIL:g} s. To choose, give --until, or set UNTIL in the file.")
+    result = job.simulate(scenario, until or _DEFAULT_UNTIL)
+    if result.signals:
+        job.save_plot(result.plot(title=source.name), "run")
+    return {
+        "duration_s": result.duration,
+        "realtime_factor": result.realtime_factor,
+        "events": len(result.events),
+        "final": {path: result.final[path] for path in result if path in result.final},
+    }

@@ -1,0 +1,96 @@
+"""From the name or Python file on a command line to a scenario."""
+
+import contextlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import twinloop as tl
+from twinloop import scenarios
+from twinloop.errors import FileError, ModelError, listing, suggest
+
+
+@dataclass(frozen=True)
+class Source:
+    """A ready-made scenario or a user's file. `variable` is the part after the colon in FILE.py:VARIABLE."""
+
+    name: str
+    module: ModuleType
+    variable: str = ""
+
+    @property
+    def run(self) -> Callable[[Any], dict[str, Any]] | None:
+        """The module's own `run(job)`, if it has one."""
+        function = getattr(self.module, "run", None)
+        if self.variable or not inspect.isfunction(function):
+            return None
+        return function if next(iter(inspect.signature(function).parameters), "") == "job" else None
+
+    @property
+    def builds(self) -> bool:
+        """Whether the module has a `build()`."""
+        return inspect.isfunction(getattr(self.module, "build", None))
+
+    @property
+    def until(self) -> float | None:
+        """The module's `UNTIL`, in seconds."""
+        from twinloop.ticks import seconds
+
+        return seconds(self.module.UNTIL) if hasattr(self.module, "UNTIL") else None
+
+    def build(self) -> "tl.Scenario":
+        """The variable that was named, else what `build()` returns, else `scenario` or the only scenario."""
+        names = vars(self.module)
+        candidates = [name for name, value in names.items() if isinstance(value, tl.Scenario)]
+        variable = self.variable or ("build" if self.builds else "")
+        variable = variable or ("scenario" if "scenario" in candidates else "")
+        if not variable:
+            if len({id(names[name]) for name in candidates}) > 1:
+                raise ModelError(
+                    f"{self.name}.py has several scenarios: {listing(candidates)}. "
+                    f"Choose one, such as {self.name}.py:{candidates[-1]}."
+                )
+            if not candidates:
+                raise ModelError(
+                    f"{self.name} has no one scenario to use. That takes a function build(), "
+                    'or a tl.Scenario in a variable outside `if __name__ == "__main__"`.'
+                )
+            variable = candidates[0]
+        if variable not in names:
+            raise ModelError(f"{self.name} has no {variable!r}. {suggest(variable, candidates or names)}")
+        scenario = names[variable]() if callable(names[variable]) else names[variable]
+        if not isinstance(scenario, tl.Scenario):
+            raise ModelError(f"{variable} in {self.name} gives {scenario!r:.60}, not a tl.Scenario.")
+        return scenario
+
+
+def open_source(text: str) -> Source:
+    """A ready-made scenario by name, or a Python file, which is imported: its `__main__` part does not run."""
+    name, colon, variable = text.rpartition(":")
+    if not (colon and variable.isidentifier()):
+        name, variable = text, ""
+    path = Path(name).expanduser()
+    if not path.suffix and path.name == name:
+        return Source(name.replace("_", "-"), scenarios.find(name), variable)
+    if path.suffix != ".py":
+        raise FileError(f"{name} is not a Python file. Give FILE.py, or a name from `twinloop list`.")
+    if not path.is_file():
+        raise FileError(f"There is no file {name}.")
+    return Source(path.stem, _import_file(path.resolve()), variable)
+
+
+def _import_file(path: Path) -> ModuleType:
+    taken = not path.stem.isidentifier() or path.stem in sys.modules or importlib.util.find_spec(path.stem)
+    module = ModuleType(f"user_{path.stem}".replace(".", "_") if taken else path.stem)
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))  # Last, so that a control.py beside it hides no library.
+    # Compiled afresh: cached bytecode misses an edit made within a second of the last. What it prints is not a result.
+    with contextlib.redirect_stdout(sys.stderr):
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

@@ -1,0 +1,197 @@
+"""A run's signals against time."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from twinloop.errors import ModelError, suggest
+from twinloop.results.figures import COLOURS, label, legend, literal, new_figure
+from twinloop.results.run import Event, Run
+from twinloop.results.run_files import Column, pieces
+from twinloop.results.tables import columns_of, element_names
+from twinloop.signals import Signal
+from twinloop.ticks import slack
+from twinloop.units import conversion
+
+MOST_PANELS = 40
+_DEFAULT_PANELS = 12
+_MOST_LINES = 64
+_MOST_LEGEND_ENTRIES = 10
+_MOST_LABELLED_EVENTS = 12
+_BINS = 2000
+
+
+def plot_run(
+    run: Run,
+    *panels: str | Sequence[str],
+    units: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    title: str = "",
+    between: tuple[float, float] = (-math.inf, math.inf),
+    events: bool = True,
+) -> Figure:
+    """One panel for each path or list of paths, or else for each logged signal.
+
+    `units` gives the unit to show, by path or by logged unit: {"rad": "deg"}. `labels` renames paths.
+    """
+    columns, units, labels = columns_of(run), dict(units or {}), dict(labels or {})
+    if not panels:
+        panels = tuple(columns)[:_DEFAULT_PANELS]
+        if len(columns) > _DEFAULT_PANELS:
+            title = f"{title} (the first {_DEFAULT_PANELS} of {len(columns)} signals)".strip()
+    groups = [[columns[path] for path in ([panel] if isinstance(panel, str) else panel)] for panel in panels]
+    if not groups or not all(groups):
+        raise ModelError("There is no signal to plot. Log some with log=, and name at least one for each panel.")
+    if len(groups) > MOST_PANELS:
+        raise ModelError(f"A plot holds at most {MOST_PANELS} panels, not {len(groups)}. Put several signals in each.")
+    if not between[0] < between[1]:
+        raise ModelError(f"Cannot plot from {between[0]:g} to {between[1]:g} s. Give the earlier time first.")
+    known = {*columns, *(column.unit for column in columns.values() if column.unit)}
+    if unknown := [key for key in units if key not in known]:
+        raise ModelError(f"No logged signal has the path or unit {unknown[0]!r}. {suggest(unknown[0], sorted(known))}")
+    labels = {columns[path].path: text for path, text in labels.items()}
+
+    figure, stack = new_figure(len(groups), title=title, sharex=True)
+    for axes, group in zip(stack, groups, strict=True):
+        _draw_panel(axes, run, group, units, labels, between)
+        axes.margins(x=0)
+    stack[0].set_xlim(*(end if math.isfinite(end) else None for end in between))
+    if events:
+        _mark_events(stack, run.events)
+    stack[-1].set_xlabel(label("time", "s"))
+    figure.align_ylabels()
+    return figure
+
+
+def thinned(signal: Signal, bins: int = _BINS) -> Signal:
+    """The first, lowest, highest and last sample in each of `bins` spans of time, which draw the same picture."""
+    if len(signal) <= 4 * bins:
+        return signal
+    edges = np.linspace(signal.time[0], signal.time[-1], bins, endpoint=False)
+    starts = np.unique(np.searchsorted(signal.time, edges))
+    counts = np.diff(starts, append=len(signal))
+    keep = [starts, starts + counts - 1]
+    for values in signal.values.reshape(len(signal), -1).T.astype(float, order="C"):
+        found = [values == np.repeat(extreme.reduceat(values, starts), counts) for extreme in (np.fmin, np.fmax)]
+        for rows in map(np.flatnonzero, (*found, np.isnan(values))):
+            first = np.searchsorted(rows, starts)
+            keep.append(rows[first[first < len(rows)]])
+    rows = np.unique(np.concatenate(keep))
+    return Signal(signal.time[rows], signal.values[rows], signal.unit, held=signal.held)
+
+
+def draw_signal(axes: Axes, signal: Signal, name: str) -> None:
+    """Draw a line for each element of a signal, as steps if it is held."""
+    signal = thinned(signal)
+    names = element_names(literal(name), signal.values.shape[1:])
+    for element, values in zip(names, signal.values.reshape(len(signal), len(names)).T, strict=True):
+        axes.plot(
+            signal.time,
+            values,
+            # matplotlib leaves out of the legend any label that starts with an underscore.
+            label=f" {element}" if element.startswith("_") else element,
+            drawstyle="steps-post" if signal.held else "default",
+            linestyle=("-", "--", ":")[len(axes.lines) // len(COLOURS) % 3],
+            linewidth=1.2,
+            marker="." if len(signal) == 1 else "",
+        )
+
+
+def _draw_panel(
+    axes: Axes,
+    run: Run,
+    group: Sequence[Column],
+    units: Mapping[str, str],
+    labels: Mapping[str, str],
+    between: tuple[float, float],
+) -> None:
+    shown = [units.get(column.path) or units.get(column.unit, column.unit) for column in group]
+    common = next((unit for unit in shown if unit), "")
+    shared = all(_same_kind(unit, common) for unit in shown)
+    names = [labels.get(column.path, column.path) for column in group]
+    for column, unit, name in zip(group, shown, names, strict=True):
+        signal = _visible(run, column, between)
+        if (unit := common if shared and unit else unit) != signal.unit:
+            try:
+                signal = signal.to(unit)
+            except ModelError as error:
+                raise ModelError(f"Cannot show {column.path} in {unit}. {error}") from None
+        draw_signal(axes, signal, name if shared or unit in ("", "1") else f"{name} [{unit}]")
+    fields = {column.path.rpartition(".")[2] for column in group} - {"u", "y"}
+    heading = names[0] if len(group) == 1 else fields.pop() if shared and len(fields) == 1 else ""
+    if any(math.prod(column.shape) > _MOST_LINES for column in group):
+        axes.set_title(f"the first {_MOST_LINES} elements", loc="right", fontsize=8)
+    axes.set_ylabel(label(heading, common if shared else ""))
+    if 1 < len(axes.lines) <= _MOST_LEGEND_ENTRIES:
+        legend(axes)
+
+
+def _same_kind(unit: str, other: str) -> bool:
+    if unit and unit != other and "1" in (unit, other):
+        return False  # Pint would turn a strain into degrees.
+    try:
+        conversion(unit, other)
+    except ModelError:
+        return False
+    return True
+
+
+def _visible(run: Run, column: Column, between: tuple[float, float]) -> Signal:
+    """The part of a signal that a plot shows, thinned piece by piece so that a long run needs little memory."""
+    shape = column.shape if math.prod(column.shape) <= _MOST_LINES else (_MOST_LINES,)
+    times, values = [np.empty(0)], [np.empty((0, *shape))]
+    for piece in pieces(run, [column.path]):
+        signal = piece[column.path]
+        # One sample beyond each end carries the line to the edge.
+        first, last = np.searchsorted(signal.time, between)
+        rows = slice(max(first - 1, 0), last + 1)
+        elements = signal.values[rows].reshape(len(signal.time[rows]), -1)[:, :_MOST_LINES]
+        part = thinned(Signal(signal.time[rows], elements.reshape(len(elements), *shape)))
+        times.append(part.time)
+        values.append(part.values)
+    time, samples = np.concatenate(times), np.concatenate(values)
+    if column.held and len(time) and time[-1] < run.duration - slack(run.duration):
+        time, samples = np.append(time, run.duration), np.concatenate([samples, samples[-1:]])
+    first, last = np.searchsorted(time, between)
+    rows = slice(max(first - 1, 0), last + 1)
+    return Signal(time[rows], samples[rows], column.unit, held=column.held)
+
+
+def _mark_events(stack: Sequence[Axes], events: Iterable[Event]) -> None:
+    """Lines with labels for the few events that tell a story, and ticks along the top for the rest."""
+    start, stop = stack[0].get_xlim()
+    events = [event for event in events if start <= event.time <= stop]
+    notes = [event for event in events if event.kind == "note"]
+    choices = (events, [event for event in events if event.kind != "reset"], notes, [])
+    told = next(each for each in choices if len({event.time for event in each}) <= _MOST_LABELLED_EVENTS)
+    top = stack[0].get_xaxis_transform()
+    pixel = (stop - start) / _BINS
+    if rest := {round(event.time / pixel) for event in set(events).difference(told)}:
+        stack[0].vlines(pixel * np.array([*rest]), 0.97, 1.0, transform=top, color="0.4", linewidth=0.6)
+    row_ends: list[float] = []
+    for time, together in groupby(sorted(told), lambda event: event.time):
+        event = min(together, key=lambda each: each.kind != "note")
+        text = event.text or f"{event.source} {event.kind}"
+        text = text if len(text) <= 48 else f"{text[:47]}…"
+        # A label goes in the lowest row with room for it; about 110 letters span the axes.
+        width = (len(text) + 2) * (stop - start) / 110
+        left = time if time + width <= stop else time - width
+        row = next((row for row, end in enumerate(row_ends) if end <= left), len(row_ends))
+        row_ends[row : row + 1] = [left + width]
+        for axes in stack:
+            axes.axvline(time, color="0.45", linestyle=":", linewidth=1.0)
+        stack[0].annotate(
+            literal(text),
+            (time, 1.0),
+            (0, 3 + 10 * row),
+            xycoords=top,
+            textcoords="offset points",
+            ha="left" if left == time else "right",
+            fontsize=8,
+            color="0.25",
+        )
+    stack[0].set_xlim(start, stop)

@@ -1,0 +1,205 @@
+"""Saving and loading whole runs. A large file is read only as its signals are asked for."""
+
+import functools
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from twinloop.errors import FileError
+from twinloop.results.files import PathLike, staged
+from twinloop.results.hdf5 import read_file, read_value
+from twinloop.results.run import Event, Paths, Run, Setup
+from twinloop.results.run_writer import INCOMPLETE, SETUP_TABLES, Column, RunWriter, group_of
+from twinloop.signals import Signal
+
+__all__ = ["Column", "RunWriter", "channels_of", "load_run", "pieces", "save_run"]
+
+READ_AT_ONCE_BYTES = 2**25
+_PIECE_NUMBERS = 2**20
+
+
+def save_run(run: Run, path: PathLike, *, overwrite: bool = False) -> Path:
+    """Write a run to one HDF5 file."""
+    channels = channels_of(run)
+    with staged(path, overwrite=overwrite) as scratch:
+        writer = RunWriter(scratch, run.setup, channels)
+        try:
+            for index, channel in enumerate(channels):
+                for piece in pieces(run, [column.path for column in channel]):
+                    time = piece[channel[0].path].time
+                    writer.append(index, time, {name: signal.values for name, signal in piece.items()})
+            writer.append_events(run.events)
+        finally:
+            writer.finish(
+                final=run.final,
+                duration=run.duration,
+                wall_time=run.wall_time,
+                status=run.status,
+                warnings=run.warnings,
+            )
+    return Path(path).expanduser()
+
+
+def load_run(path: PathLike) -> Run:
+    """The run in a file, as far as it was flushed."""
+    with read_file(path, "run") as file:
+        stored = _Stored(Path(path).expanduser().absolute(), file)
+        tables = {name: read_value(file, name) for name in SETUP_TABLES}
+        tables["params"] = _by_path("parameter", tables["params"])
+        setup = Setup(
+            **tables, solver=file.attrs["solver"], seed=read_value(file, "seed"), member=read_value(file, "member")
+        )
+        signals: Paths[Signal] = stored
+        events: Sequence[Event] = _StoredEvents(stored)
+        if file.id.get_filesize() <= READ_AT_ONCE_BYTES:
+            signals = _by_path("logged signal", {name: stored.read(file, name) for name in stored})
+            events = stored.read_events(file)
+        if stored.closed:
+            final, warnings = read_value(file, "final"), read_value(file, "warnings")
+            duration, wall_time = float(file.attrs["duration"]), float(file.attrs["wall_time"])
+        else:
+            final, warnings, wall_time = {}, [], math.nan
+            ends = [file[f"times/{index}"][rows - 1] for index, rows in enumerate(stored.rows) if rows]
+            duration = float(max(ends, default=0.0))
+        final = _by_path("final value", final)
+        return Run(signals, final, events, setup, duration, wall_time, str(file.attrs["status"]), warnings)
+
+
+def channels_of(run: Run) -> list[list[Column]]:
+    """A run's signals, grouped by the times that they share. Reads nothing from a file."""
+    if isinstance(run.signals, _Stored):
+        return [channel for channel in run.signals.channels if channel]
+    groups: list[tuple[NDArray[Any], list[Column]]] = []
+    for path, signal in run.signals.items():
+        column = Column(path, signal.values.shape[1:], signal.values.dtype, signal.unit, signal.held)
+        for time, channel in groups:
+            if time is signal.time or np.array_equal(time, signal.time):
+                channel.append(column)
+                break
+        else:
+            groups.append((signal.time, [column]))
+    return [channel for _, channel in groups]
+
+
+def pieces(run: Run, paths: Sequence[str]) -> Iterator[dict[str, Signal]]:
+    """Signals that share their times, a few megabytes at a time and in order, however long the run is."""
+    if isinstance(run.signals, _Stored):
+        yield from run.signals.pieces(paths)
+        return
+    signals = {path: run[path] for path in paths}
+    step = _piece_rows([signal.values.shape[1:] for signal in signals.values()])
+    for start in range(0, len(signals[paths[0]]), step):
+        rows = slice(start, start + step)
+        yield {
+            path: Signal(signal.time[rows], signal.values[rows], signal.unit, held=signal.held)
+            for path, signal in signals.items()
+        }
+
+
+def _piece_rows(shapes: Sequence[tuple[int, ...]]) -> int:
+    return max(_PIECE_NUMBERS // max(sum(map(math.prod, shapes)), 1), 1)
+
+
+def _by_path(what: str, values: dict[str, Any]) -> Paths[Any]:
+    return Paths(what, values, values.__getitem__)
+
+
+class _Stored(Paths[Signal]):
+    """The signals that a file held when it was loaded. The file is open only while one is being read."""
+
+    def __init__(self, path: Path, file: h5py.File) -> None:
+        self._path, self._id = path, file.attrs["id"]
+        self.channels = [[Column(**each) for each in channel] for channel in read_value(file, "channels")]
+        *self.rows, self.event_count = file["rows"][()].tolist()
+        self.closed = "checksums" in file or file.attrs["status"] != INCOMPLETE
+        self._checksums = read_value(file, "checksums") if self.closed else {}
+        self._places = {each.path: (index, each) for index, channel in enumerate(self.channels) for each in channel}
+        self._times: dict[int, NDArray[Any]] = {}
+        super().__init__("logged signal", self._places, self._reread)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} signals in {self._path}>"
+
+    @contextmanager
+    def reopened(self) -> Iterator[h5py.File]:
+        with read_file(self._path) as file:
+            if file.attrs.get("id") != self._id:
+                raise FileError(f"{self._path} was overwritten after this run was loaded, so its signals are gone.")
+            yield file
+
+    def read(self, file: h5py.File, path: str) -> Signal:
+        channel, column = self._places[path]
+        rows = self.rows[channel]
+        if channel not in self._times:
+            (self._times[channel],) = self._blocks(file, f"times/{channel}", rows, rows + 1)
+        (values,) = self._blocks(file, f"{group_of(path)}/values", rows, rows + 1)
+        return Signal(self._times[channel], values, column.unit, held=column.held)
+
+    def read_events(self, file: h5py.File) -> list[Event]:
+        rows = file["events"][: self.event_count].tolist()
+        return [Event(time, *(text.decode() for text in texts)) for time, *texts in rows]
+
+    def pieces(self, paths: Sequence[str]) -> Iterator[dict[str, Signal]]:
+        channel, columns = self._places[paths[0]][0], [self._places[path][1] for path in paths]
+        step = _piece_rows([column.shape for column in columns])
+        names = [f"times/{channel}", *(f"{group_of(path)}/values" for path in paths)]
+        with self.reopened() as file:
+            for time, *blocks in zip(
+                *(self._blocks(file, name, self.rows[channel], step) for name in names), strict=True
+            ):
+                if len(time):
+                    yield {
+                        column.path: Signal(time, values, column.unit, held=column.held)
+                        for column, values in zip(columns, blocks, strict=True)
+                    }
+
+    def _reread(self, path: str) -> Signal:
+        with self.reopened() as file:
+            return self.read(file, path)
+
+    def _blocks(self, file: h5py.File, name: str, rows: int, step: int) -> Iterator[NDArray[Any]]:
+        dataset, checksum = file[name], 0
+        if not 0 <= rows <= len(dataset):
+            raise ValueError(f"{name} lacks rows")
+        for start in range(0, max(rows, 1), step):
+            block = dataset[start : min(start + step, rows)]
+            checksum = zlib.crc32(block.ravel().data, checksum)
+            yield block
+        if checksum != self._checksums.get(name, checksum):
+            raise ValueError(f"the checksum of {name} is wrong")
+
+
+class _StoredEvents(Sequence[Event]):
+    """The events in a large file, read on first use."""
+
+    def __init__(self, stored: _Stored) -> None:
+        self._stored = stored
+
+    @functools.cached_property
+    def _events(self) -> list[Event]:
+        if not len(self):
+            return []
+        with self._stored.reopened() as file:
+            return self._stored.read_events(file)
+
+    def __len__(self) -> int:
+        return int(self._stored.event_count)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._events[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._events == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._events,)
+
+    def __repr__(self) -> str:
+        return repr(self._events)

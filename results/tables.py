@@ -1,0 +1,140 @@
+"""Runs as tables: pandas frames, CSV files and summaries, and how a value is written in one."""
+
+import csv
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinloop.errors import ModelError
+from twinloop.fields import Shape
+from twinloop.results.files import PathLike, staged
+from twinloop.results.run import Paths, Run
+from twinloop.results.run_files import Column, channels_of, pieces
+from twinloop.signals import Signal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CSV_ROWS_AT_ONCE = 4096
+
+
+class Summary(NamedTuple):
+    """The extent of one signal, over all its elements."""
+
+    column: Column
+    rows: int
+    least: float
+    most: float
+    last: Any
+
+
+def format_value(value: Any) -> str:
+    """A value for people to read: six significant digits, and the shape in place of a large array."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.size > 8:
+            return f"array {'×'.join(map(str, value.shape))}"
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(format_value, value))}]"
+    return f"{value:.6g}" if isinstance(value, float) else "–" if value is None else str(value)
+
+
+def element_names(path: str, shape: Shape) -> list[str]:
+    """A name for each element of a signal, such as "arm.position[2]"."""
+    return [f"{path}[{','.join(map(str, index))}]" if index else path for index in np.ndindex(*shape)]
+
+
+def columns_of(run: Run) -> Paths[Column]:
+    """What each signal of a run is, without reading it. A block's name stands for its only signal."""
+    columns = {column.path: column for channel in channels_of(run) for column in channel}
+    return Paths("logged signal", columns, columns.__getitem__)
+
+
+def summarise(run: Run) -> Iterator[Summary]:
+    """The extent of every signal, in little memory."""
+    for column in columns_of(run).values():
+        rows, least, most, last = 0, math.nan, math.nan, None
+        for piece in pieces(run, [column.path]):
+            values = piece[column.path].values.astype(float, copy=False)
+            rows, last = rows + len(values), piece[column.path].values[-1]
+            least = np.fmin.reduce(values, axis=None, initial=least)
+            most = np.fmax.reduce(values, axis=None, initial=most)
+        yield Summary(column, rows, float(least), float(most), last)
+
+
+def to_pandas(run: Run, *paths: str) -> "pd.DataFrame":
+    """Signals, or else all of them, by time in seconds. `frame.attrs["units"]` holds each column's unit.
+
+    Where rates differ, a held signal repeats its last sample and any other is NaN: no value is made up.
+    """
+    import pandas as pd
+
+    columns = _chosen(run, paths)
+    names = {name: column.unit for column in columns for name in element_names(column.path, column.shape)}
+    time, values = _align([run[column.path] for column in columns])
+    frame = pd.DataFrame(dict(zip(names, values, strict=True)), index=pd.Index(time, name="time"))
+    frame.attrs["units"] = names
+    return frame
+
+
+def save_csv(run: Run, path: PathLike, *paths: str, overwrite: bool = False) -> Path:
+    """Write the table of `to_pandas` with every digit, under headings such as "arm.angle [rad]"."""
+    columns = _chosen(run, paths)
+    chosen = [column.path for column in columns]
+    parts: Iterable[dict[str, Signal]]
+    if any({column.path for column in channel}.issuperset(chosen) for channel in channels_of(run)):
+        parts = pieces(run, chosen)
+    else:
+        parts = [{name: run[name] for name in chosen}]
+    headings = [_heading(name, column.unit) for column in columns for name in element_names(column.path, column.shape)]
+    with staged(path, overwrite=overwrite) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["time [s]", *headings])
+        for part in parts:
+            time, values = _align(list(part.values()))
+            for start in range(0, len(time), _CSV_ROWS_AT_ONCE):
+                cells = (_cells(each[start : start + _CSV_ROWS_AT_ONCE]) for each in (time, *values))
+                writer.writerows(zip(*cells, strict=True))
+    return Path(path).expanduser()
+
+
+def _chosen(run: Run, paths: Sequence[str]) -> list[Column]:
+    columns = columns_of(run)
+    if not columns:
+        raise ModelError("The run logged no signals, so there is no table. Name some with log=.")
+    return list({columns[path].path: columns[path] for path in paths or columns}.values())
+
+
+def _align(signals: Sequence[Signal]) -> tuple[NDArray[Any], list[NDArray[Any]]]:
+    """The times of all the signals, and each of their elements at those times."""
+    time = signals[0].time
+    shared = all(signal.time is time or np.array_equal(signal.time, time) for signal in signals)
+    if not shared:
+        time = np.unique(np.concatenate([signal.time for signal in signals]))
+    elements: list[NDArray[Any]] = []
+    for signal in signals:
+        values = signal.values.reshape(len(signal), math.prod(signal.values.shape[1:]))
+        if not shared:
+            last = np.searchsorted(signal.time, time, side="right") - 1
+            if not signal.held and len(signal):
+                last[signal.time[last] != time] = -1
+            if np.any(last < 0):
+                values = np.vstack([values, np.full(values.shape[1], np.nan)])
+            values = values[last]
+        elements.extend(values.T)
+    return time, elements
+
+
+def _heading(name: str, unit: str) -> str:
+    # A spreadsheet would run a heading that starts like a formula.
+    guard = "'" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else ""
+    return f"{guard}{name} [{unit}]" if unit else guard + name
+
+
+def _cells(values: NDArray[Any]) -> list[Any]:
+    cells: list[Any] = (values.astype(int) if values.dtype == bool else values).tolist()
+    return [cell if cell == cell else "" for cell in cells]
