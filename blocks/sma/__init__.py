@@ -1,1 +1,6 @@
-__all__: list[str] = []
+"""Shape memory alloy wires and actuators, and the loads that they pull."""
+
+from twinloop.blocks.sma.heating import SmaThermal
+from twinloop.blocks.sma.wires import HemWire, SmaBendingActuator
+
+__all__ = ["HemWire", "SmaBendingActuator", "SmaThermal"]

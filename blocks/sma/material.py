@@ -1,0 +1,320 @@
+"""The homogenized energy model, which every SMA block shares: its parameters, its cells and one time step."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from twinloop.block import Block
+from twinloop.blocks.general.kernels import clip
+from twinloop.blocks.sma import lattice, rates
+from twinloop.blocks.sma.cells import copy_cells, sensitivities, step_cells
+from twinloop.fields import Array, Derived, Memory, Option, Param, Workspace
+
+BOLTZMANN = 1.380649e-23
+_MOST_SWEEPS = 200
+_OVERSHOOT = 0.5
+_REFRESHES_PER_RELAXATION = 21.3
+_WIDTHS_PER_FRACTION = 50.0
+
+
+class Surroundings(NamedTuple):
+    """What fixes stress and temperature at the end of a step, given how much transforms.
+
+    Stress is `stress` if `held`; else the wire and a spring of `compliance` share `strain`.
+    Temperature is `temperature` plus `latent_heat` for each unit of martensite formed.
+    """
+
+    held: bool
+    stress: float
+    strain: float
+    compliance: float
+    temperature: float
+    latent_heat: float
+
+
+class Point(NamedTuple):
+    """A stress and temperature with X₊ + X₋ and X₊ − X₋, or a change in each."""
+
+    stress: float
+    temperature: float
+    martensite: float
+    oriented: float
+
+
+def _cell_shape(block: "HemMaterial") -> tuple[int, int, int]:
+    return 2, block.loop_points, block.interaction_points
+
+
+def _line_shape(block: "HemMaterial") -> tuple[int, int]:
+    return 2, block.interaction_points + block.stride * (block.loop_points - 1)
+
+
+class HemMaterial(Block):
+    """Base of the SMA blocks: a population of cells, each with fractions x₊ and x₋ of two martensite variants.
+
+    ε = σ·(X_A/E_A + (X₊ + X₋)/E_M) + ε_T·(X₊ − X₋), with X the mean of x over the densities, and σ ≥ 0.
+    dx±/dt = p_A±·x_A − p_±A·x±, with thermally activated rates. docs/sma.md has them all.
+
+    `solve` takes one step into the workspace, as often as needed, and `commit` keeps the last.
+    """
+
+    period = 0.01
+    austenite_modulus: Param[float] = Param(20e9, "Pa", positive=True, doc="E_A")
+    martensite_modulus: Param[float] = Param(48.3e9, "Pa", positive=True, doc="E_M")
+    transition_stress: Param[float] = Param(350e6, "Pa", doc="σ_L, which forms martensite at T_L")
+    transition_temperature: Param[float] = Param(348.0, "K", positive=True, doc="T_L")
+    stress_slope: Param[float] = Param(7.6e6, "Pa/K", positive=True, doc="Δσ_T, the transition stress's slope")
+    recoverable_strain: Param[float] = Param(0.06, "1", bounds=(0.0, 1.0), positive=True, doc="ε_T")
+    relaxation_time: Param[float] = Param(1.85, "s", positive=True, doc="τ")
+    layer_volume: Param[float] = Param(8.35e-25, "m**3", positive=True, doc="V; a larger one sharpens transitions")
+    prestrain: Param[float] = Param(0.0225, "1", bounds=(0.0, 1.0), doc="ε_P, the strain at no stress at t = 0")
+    initial_martensite: Param[float] = Param(1.0, "1", bounds=(0.0, 1.0), doc="0 for a superelastic wire")
+    loop_medians: Param[Array] = Param((200e6,), "Pa", positive=True, shape="loops", doc="of the loop width σ_R")
+    loop_shapes: Param[Array] = Param((0.3,), "1", positive=True, shape="loops", doc="c, deviations of ln σ_R")
+    loop_weights: Param[Array] = Param((1.0,), "1", bounds=(0.0, 1.0), shape="loops", doc="α, one a kernel")
+    interaction_deviations: Param[Array] = Param(
+        (50e6,), "Pa", positive=True, shape="interactions", doc="b, of the interaction stress σ_I"
+    )
+    interaction_weights: Param[Array] = Param(
+        (1.0,), "1", bounds=(0.0, 1.0), shape="interactions", doc="β, one a kernel"
+    )
+    interaction_points: Option[int] = Option(48, bounds=(8, 1024), doc="cells along σ_I")
+    loop_points: Option[int] = Option(9, bounds=(3, 256), doc="cells along σ_R")
+    stride: Option[int] = Option(derive=lambda s: max(1, round(s.interaction_points / (s.loop_points - 1))))
+
+    spacing: float = Derived("Pa")
+    first_loop: float = Derived("Pa")
+    weights: Array = Derived(shape=("loop_points", "interaction_points"))
+    width_ratio: float = Derived(doc="w_A/w_M")
+    sharpness: float = Derived(doc="√T/w_A")
+    inertia: float = Derived(doc="share of a step's transformation that is expected to go on in the next")
+    refresh_steps: int = Derived(doc="steps between updates of the slopes, while the first guess is good")
+
+    cells: Array = Memory(shape=_cell_shape, doc="x₊ and x₋")
+    martensite_fraction: float = Memory(1.0, "1", doc="X₊ + X₋")
+    oriented_fraction: float = Memory(0.0, "1", doc="X₊ − X₋")
+    wire_stress: float = Memory(0.0, "Pa")
+    trend: Array = Memory(shape=3, doc="the last step's temperature, and its changes in both fractions")
+    slopes: Array = Memory(shape=4, doc="of both fractions in stress and temperature")
+    steps: int = Memory(0)
+    unconverged: int = Memory(0, warning="some steps of the wire did not converge. Use a shorter period.")
+
+    next_cells: Array = Workspace(shape=_cell_shape)
+    next_slopes: Array = Workspace(shape=4)
+    solution: Array = Workspace(shape=5)
+    forming: Array = Workspace(shape=(2, "interaction_points"))
+    forming_slopes: Array = Workspace(shape=(2, "interaction_points"))
+    surviving: Array = Workspace(shape=_line_shape)
+    surviving_slopes: Array = Workspace(shape=_line_shape)
+
+    def check(self) -> None:
+        if not self.sampled:
+            raise ValueError("the cells advance in steps, so it needs a period. Give one, such as period=0.01.")
+        for name in ("loop_weights", "interaction_weights"):
+            if not np.any(getattr(self, name)):
+                raise ValueError(f"{name} are all 0. Give at least one kernel a weight.")
+
+    def prepare(self) -> None:
+        spacing, first, centre = lattice.lay_out(
+            self.interaction_points,
+            self.loop_points,
+            self.stride,
+            self.interaction_weights,
+            self.interaction_deviations,
+            self.loop_weights,
+            self.loop_medians,
+            self.loop_shapes,
+        )
+        self.spacing, self.first_loop = spacing, first
+        across, down = self.forming[0], self.next_cells[0, :, 0]
+        lattice.fill_interaction_weights(across, spacing, self.interaction_weights, self.interaction_deviations)
+        lattice.fill_loop_weights(
+            down, first, spacing * self.stride, centre, self.loop_weights, self.loop_medians, self.loop_shapes
+        )
+        for r in range(self.loop_points):
+            for i in range(self.interaction_points):
+                self.weights[r, i] = down[r] * across[i]
+        self.width_ratio = math.sqrt(self.austenite_modulus / self.martensite_modulus)
+        self.sharpness = math.sqrt(self.layer_volume / (2.0 * self.austenite_modulus * BOLTZMANN))
+        self.inertia = 0.5 + 0.5 / (1.0 + 5.0 * self.period / self.relaxation_time)
+        self.refresh_steps = 1 + int(min(self.relaxation_time / (_REFRESHES_PER_RELAXATION * self.period), 31.0))
+
+    def start(self) -> None:
+        martensite = self.initial_martensite
+        oriented = min(self.prestrain / self.recoverable_strain, martensite)
+        for r in range(self.loop_points):
+            for i in range(self.interaction_points):
+                self.cells[0, r, i] = 0.5 * (martensite + oriented)
+                self.cells[1, r, i] = 0.5 * (martensite - oriented)
+        self.martensite_fraction, self.oriented_fraction = martensite, oriented
+
+    def compliance(self, martensite: float) -> float:
+        """Elastic strain per unit stress."""
+        return (1.0 - martensite) / self.austenite_modulus + martensite / self.martensite_modulus
+
+    def strain_at(self, point: Point) -> float:
+        """The wire's own strain, which exceeds that between its ends while it is slack."""
+        return point.stress * self.compliance(point.martensite) + self.recoverable_strain * point.oriented
+
+    def balanced(self, around: Surroundings, martensite: float, oriented: float) -> Point:
+        """The stress and temperature that go with these fractions."""
+        elastic = around.strain - self.recoverable_strain * oriented
+        stress = around.stress if around.held else elastic / (around.compliance + self.compliance(martensite))
+        temperature = around.temperature + around.latent_heat * (martensite - self.martensite_fraction)
+        return Point(clip(stress, 0.0, math.inf), temperature, martensite, oriented)
+
+    def rate_lines(self, stress: float, temperature: float) -> tuple[float, float, float, float, float, float]:
+        """z at the first cell for forming and for reverting each variant, and the step in z for each."""
+        per_stress = self.sharpness / math.sqrt(max(temperature, 1.0))
+        reverse = per_stress * self.width_ratio
+        transition = self.transition_stress + self.stress_slope * (temperature - self.transition_temperature)
+        lowest = stress - 0.5 * (self.interaction_points - 1) * self.spacing
+        last_loop = self.first_loop + self.spacing * self.stride * (self.loop_points - 1)
+        return (
+            (lowest - transition) * per_stress,
+            (-lowest - transition) * per_stress,
+            (transition - self.first_loop - lowest) * reverse,
+            (transition - last_loop + lowest) * reverse,
+            self.spacing * per_stress,
+            self.spacing * reverse,
+        )
+
+    def sweep(self, stress: float, temperature: float) -> Point:
+        """Step every cell at this stress and temperature."""
+        form_plus, form_minus, keep_plus, keep_minus, form_step, keep_step = self.rate_lines(stress, temperature)
+        scale = self.period / self.relaxation_time
+        rates.fill_forming(self.forming[0], form_plus, form_step, scale)
+        rates.fill_forming(self.forming[1], form_minus, -form_step, scale)
+        rates.fill_surviving(self.surviving[0], keep_plus, -keep_step, scale / self.width_ratio)
+        rates.fill_surviving(self.surviving[1], keep_minus, keep_step, scale / self.width_ratio)
+        plus, minus = step_cells(self.next_cells, self.cells, self.forming, self.surviving, self.weights, self.stride)
+        return Point(stress, temperature, plus + minus, plus - minus)
+
+    def refresh_slopes(self, at: Point, share: float) -> None:
+        """Move the slopes by `share` of the way to those of the last sweep."""
+        form_plus, form_minus, keep_plus, keep_minus, form_step, keep_step = self.rate_lines(at.stress, at.temperature)
+        scale, forming, surviving = self.period / self.relaxation_time, self.forming, self.surviving
+        rates.fill_forming_slopes(self.forming_slopes[0], forming[0], form_plus, form_step, scale)
+        rates.fill_forming_slopes(self.forming_slopes[1], forming[1], form_minus, -form_step, scale)
+        scale /= self.width_ratio
+        rates.fill_surviving_slopes(self.surviving_slopes[0], surviving[0], keep_plus, -keep_step, scale)
+        rates.fill_surviving_slopes(self.surviving_slopes[1], surviving[1], keep_minus, keep_step, scale)
+        plus, minus, plus_swap, minus_swap = sensitivities(
+            self.next_cells,
+            forming,
+            surviving,
+            self.forming_slopes,
+            self.surviving_slopes,
+            self.weights,
+            self.stride,
+            self.width_ratio,
+        )
+        per_stress = form_step / self.spacing
+        per_kelvin = -self.stress_slope * per_stress
+        fresh = (
+            per_stress * (plus - minus),
+            per_kelvin * (plus + minus),
+            per_stress * (plus + minus + 2.0 * (plus_swap + minus_swap)),
+            per_kelvin * (plus - minus + 2.0 * (plus_swap - minus_swap)),
+        )
+        for k in range(4):
+            self.next_slopes[k] += share * (fresh[k] - self.next_slopes[k])
+
+    def imbalance(self, around: Surroundings, at: Point) -> tuple[float, float]:
+        """The excess of strain and of temperature over what the surroundings allow."""
+        strain = 0.0 if around.held else self.strain_at(at) + at.stress * around.compliance - around.strain
+        formed = at.martensite - self.martensite_fraction
+        return strain, at.temperature - around.temperature - around.latent_heat * formed
+
+    def newton_step(self, around: Surroundings, at: Point) -> Point:
+        """The change that would remove the imbalance if the slopes held, without making the wire push."""
+        martensite_stress, martensite_heat = self.next_slopes[0], self.next_slopes[1]
+        oriented_stress, oriented_heat = self.next_slopes[2], self.next_slopes[3]
+        strain, heat = self.imbalance(around, at)
+        damping = 1.0 / (1.0 - around.latent_heat * martensite_heat)
+        warming, coupling = -heat * damping, around.latent_heat * martensite_stress * damping
+        if around.held:
+            stress = around.stress - at.stress
+        else:
+            softening = at.stress * (self.compliance(1.0) - self.compliance(0.0))
+            elastic = around.compliance + self.compliance(at.martensite)
+            per_kelvin = self.recoverable_strain * oriented_heat + softening * martensite_heat
+            yielding = self.recoverable_strain * oriented_stress + softening * martensite_stress
+            stress = -(strain + per_kelvin * warming) / (elastic + max(yielding + per_kelvin * coupling, 0.0))
+        stress = clip(stress, -at.stress, math.inf)
+        warming += coupling * stress
+        return Point(
+            stress,
+            warming,
+            martensite_stress * stress + martensite_heat * warming,
+            oriented_stress * stress + oriented_heat * warming,
+        )
+
+    def uphill(self, around: Surroundings, at: Point, along: Point) -> float:
+        """The slope of a nearly convex potential whose least value solves the step."""
+        strain, heat = self.imbalance(around, at)
+        thermal = self.stress_slope * heat * along.temperature / around.latent_heat if around.latent_heat > 0.0 else 0.0
+        return strain * along.stress / self.recoverable_strain + thermal
+
+    def urgency(self, at: Point, change: Point, tolerance: float) -> float:
+        """0 for a change within the tolerance, rising to 1 just beyond it, so that the result never jumps."""
+        drive = abs(change.stress) + self.stress_slope * abs(change.temperature)
+        widths = drive * self.sharpness / math.sqrt(max(at.temperature, 1.0))
+        size = abs(change.martensite) + abs(change.oriented) + widths / _WIDTHS_PER_FRACTION
+        return clip(2.0 * (size / tolerance - 1.0), 0.0, 1.0)
+
+    def first_guess(self, around: Surroundings) -> Point:
+        """The stress and temperature that balance if the last step's trend and slopes hold."""
+        for k in range(4):
+            self.next_slopes[k] = self.slopes[k]
+        martensite = clip(self.martensite_fraction + self.inertia * self.trend[1], 0.0, 1.0)
+        last = Point(self.wire_stress, self.trend[0], martensite, self.oriented_fraction + self.inertia * self.trend[2])
+        change = self.newton_step(around, last)
+        return Point(last.stress + change.stress, last.temperature + change.temperature, 0.0, 0.0)
+
+    def solve(self, around: Surroundings, tolerance: float) -> Point:
+        """Step the cells, stress and temperature together: Newton's method, with a search where it overshoots.
+
+        Fractions are corrected by the last Newton step, so their error is far below the tolerance.
+        """
+        base = at = change = self.first_guess(around)
+        reach = short = long = descent = 0.0
+        converged, sweeps = False, 0
+        while not converged and sweeps < _MOST_SWEEPS:
+            at = self.sweep(base.stress + reach * change.stress, base.temperature + reach * change.temperature)
+            sweeps += 1
+            if descent < 0.0:
+                slope = self.uphill(around, at, change)
+                if slope > -_OVERSHOOT * descent or (slope < _OVERSHOOT * descent and reach < long):
+                    short, long = (short, reach) if slope > 0.0 else (reach, long)
+                    reach = 0.5 * (short + long)
+                    continue
+            due = sweeps == 1 and self.steps % self.refresh_steps == 0
+            share = 1.0 if due else self.urgency(at, self.newton_step(around, at), tolerance)
+            if share > 0.0:
+                self.refresh_slopes(at, share)
+            base, change = at, self.newton_step(around, at)
+            reach = long = self.urgency(at, change, tolerance)
+            short, descent = 0.0, self.uphill(around, at, change)
+            converged = not reach > 0.0
+        left = 1.0 if converged else 0.0
+        martensite = clip(at.martensite + left * change.martensite, 0.0, 1.0)
+        point = self.balanced(around, martensite, clip(at.oriented + left * change.oriented, -martensite, martensite))
+        for k in range(4):
+            self.solution[k] = point[k]
+        self.solution[4] = sweeps
+        return point
+
+    def commit(self) -> None:
+        """Keep the step that `solve` last took."""
+        copy_cells(self.cells, self.next_cells)
+        for k in range(4):
+            self.slopes[k] = self.next_slopes[k]
+        self.trend[0] = self.solution[1]
+        self.trend[1] = self.solution[2] - self.martensite_fraction
+        self.trend[2] = self.solution[3] - self.oriented_fraction
+        self.wire_stress = self.solution[0]
+        self.martensite_fraction, self.oriented_fraction = self.solution[2], self.solution[3]
+        self.steps += 1
+        self.unconverged += self.solution[4] >= _MOST_SWEEPS

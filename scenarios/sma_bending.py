@@ -1,0 +1,68 @@
+"""A PID loop makes an SMA bending actuator follow steps and a sine."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import twinloop as tl
+from twinloop.blocks import PID, Noise, Playback, SmaBendingActuator
+from twinloop.scenarios.job import Job
+
+UNTIL = 60.0
+PERIOD = 0.01
+HOLDS_DEG = (30.0, 45.0, 55.0, 38.0, 22.0)
+HOLD_TIME = 6.0
+SINE_BEGIN = HOLD_TIME * len(HOLDS_DEG)
+SINE_FREQUENCY = 0.1
+SINE_AMPLITUDE_DEG = 12.0
+
+
+def reference_deg(time: tl.Array) -> tl.Array:
+    """Rising and falling steps, then a sine that starts from the last of them."""
+    holds = np.take(HOLDS_DEG, (time / HOLD_TIME).astype(int), mode="clip")
+    swing = SINE_AMPLITUDE_DEG * (1.0 - np.cos(2.0 * np.pi * SINE_FREQUENCY * (time - SINE_BEGIN)))
+    return holds + np.where(time >= SINE_BEGIN, swing, 0.0)
+
+
+def scored(time: tl.Array) -> NDArray[np.bool_]:
+    """Which times count towards the error: the sine, and the last second of each hold."""
+    return (time >= SINE_BEGIN) | (time % HOLD_TIME >= HOLD_TIME - 1.0)
+
+
+def build() -> tl.Scenario:
+    """The loop. Any block with a `voltage` input and an `angle` output can replace `arm`."""
+    time = np.arange(round(UNTIL / PERIOD) + 1) / round(1.0 / PERIOD)
+    loop = tl.Scenario(
+        reference=Playback(
+            time=time, values=np.radians(reference_deg(time)), unit="rad", interpolation="previous", period=PERIOD
+        ),
+        controller=PID(kp="0.6 V/deg", ki="1.5 V/(deg*s)", lower="0 V", upper="6 V", period=PERIOD),
+        arm=SmaBendingActuator(period=PERIOD),
+        sensor=Noise(std="0.2 deg", period=PERIOD),
+    )
+    loop.connect("reference", "controller.setpoint").connect("controller", "arm.voltage")
+    return loop.connect("arm.angle", "sensor.u").connect("sensor", "controller.measurement")
+
+
+def figures(result: tl.Run) -> dict[str, Any]:
+    """How well a run of the loop tracked. The errors are None if it ended before any scored time."""
+    angle = result["arm.angle"].to("deg")
+    error = (angle.values - result["reference.y"].to("deg").at(angle.time))[scored(angle.time)]
+    found = {
+        "rms_error_deg": float(np.sqrt(np.mean(error**2))) if len(error) else None,
+        "peak_error_deg": float(np.abs(error).max()) if len(error) else None,
+        "realtime_factor": result.realtime_factor,
+    }
+    if "arm.temperature" in result:
+        found["peak_temperature_K"] = float(result["arm.temperature"].values.max())
+    return found
+
+
+def run(job: Job) -> dict[str, Any]:
+    """Run the loop, plot it and score it."""
+    result = job.simulate(build(), UNTIL)
+    panels = [path for path in ("controller.command", "arm.temperature") if path in result]
+    figure = result.plot(["reference.y", "arm.angle"], *panels, units={"rad": "deg"}, title="SMA bending actuator")
+    job.save_plot(figure, "run")
+    return figures(result)
