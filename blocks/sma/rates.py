@@ -6,10 +6,14 @@ smooth and the loops vectorise: within 0.05% above z = −3, and 1% at z = −4.
 
 import math
 
+import numpy as np
+
 from twinloop.block import smooth
 from twinloop.fields import Array
 
 _ROOT_PI = math.sqrt(math.pi)
+_GROUP = 4
+"""Loops run over whole vectors of this many entries. Their indices are 32-bit, which AVX2 can convert to floats."""
 
 # Below 0, g is the eighth power of this polynomial, which falls to zero at _CUTOFF.
 _CUTOFF = -5.5
@@ -28,34 +32,57 @@ _C, _Q1, _Q2 = 0.15512515664768062, 0.9152669779017697, 0.3365971874558169
 _P1, _P2, _P3 = _ROOT_PI * (1.0 + _C), _ROOT_PI * _Q1, _ROOT_PI * _Q2
 
 
-def activation(z: float) -> tuple[float, float]:
-    """The numerator and denominator of g(z), apart so that callers need only one division."""
-    above = z if z > 0.0 else 0.0
-    below = z if z < 0.0 else 0.0
-    below = below if below > _CUTOFF else _CUTOFF
-    c, square = _TAIL, below * below
-    low = (c[0] + c[1] * below) + square * (c[2] + c[3] * below)
-    high = (c[4] + c[5] * below) + square * (c[6] + c[7] * below)
-    tail = 1.0 + below * (low + square * square * high)
-    tail *= tail
-    tail *= tail
-    return tail * tail * (1.0 + above * (_P1 + above * (_P2 + above * _P3))), 1.0 + above * (_Q1 + above * _Q2)
+def _tail(z: float) -> float:
+    """g(z) below 0, and 1 above it."""
+    z = z if z < 0.0 else 0.0
+    z = z if z > _CUTOFF else _CUTOFF
+    c, square = _TAIL, z * z
+    low = (c[0] + c[1] * z) + square * (c[2] + c[3] * z)
+    high = (c[4] + c[5] * z) + square * (c[6] + c[7] * z)
+    root = 1.0 + z * (low + square * square * high)
+    root *= root
+    root *= root
+    return root * root
+
+
+def _entry(z: float, scale: float, surviving: bool) -> float:
+    """scale·g(z), or if `surviving` 1/(1 + scale·g(z)), for z ≥ 0."""
+    numerator, denominator = scale * (1.0 + z * (_P1 + z * (_P2 + z * _P3))), 1.0 + z * (_Q1 + z * _Q2)
+    return denominator / (denominator + numerator) if surviving else numerator / denominator
+
+
+def _boundary(position: float, count: int) -> int:
+    """The start of the group that holds this position, within 0 to count."""
+    return min(int(min(position, count + _GROUP)) // _GROUP * _GROUP, count) if position > 0.0 else 0
+
+
+def _fill(line: Array, first: float, step: float, scale: float, surviving: bool) -> None:
+    """Only the few entries between the cutoff and 0 need the costly tail, so the line is filled in three parts."""
+    count, cutoff, zero = len(line), (_CUTOFF - first) / step, -first / step
+    begin, end = _boundary(min(cutoff, zero), count), _boundary(max(cutoff, zero) + _GROUP, count)
+    begin = min(begin, end)
+    idle, near = line[:begin] if step > 0.0 else line[end:], line[begin:end]
+    for i in range(len(idle)):
+        idle[i] = 1.0 if surviving else 0.0
+    start = first + step * begin
+    for i in range(len(near)):
+        z = start + step * np.int32(i)
+        near[i] = _entry(z if z > 0.0 else 0.0, scale * _tail(z), surviving)
+    far, start = (line[end:], first + step * end) if step > 0.0 else (line[:begin], first)
+    for i in range(len(far)):
+        far[i] = _entry(start + step * np.int32(i), scale, surviving)
 
 
 @smooth
 def fill_forming(forming: Array, first: float, step: float, scale: float) -> None:
     """scale·g(z) at z = first, first + step, ...: martensite formed in one step, per unit of austenite."""
-    for i in range(len(forming)):
-        numerator, denominator = activation(first + step * i)
-        forming[i] = scale * numerator / denominator
+    _fill(forming, first, step, scale, False)
 
 
 @smooth
 def fill_surviving(surviving: Array, first: float, step: float, scale: float) -> None:
     """1/(1 + scale·g(z)): the share of martensite that survives one implicit step."""
-    for i in range(len(surviving)):
-        numerator, denominator = activation(first + step * i)
-        surviving[i] = denominator / (denominator + scale * numerator)
+    _fill(surviving, first, step, scale, True)
 
 
 @smooth
@@ -63,7 +90,7 @@ def fill_forming_slopes(slopes: Array, forming: Array, first: float, step: float
     """d(forming)/dz, from g′ = 2·g·(g/√π − z)."""
     to_g = 1.0 / (scale * _ROOT_PI)
     for i in range(len(slopes)):
-        slopes[i] = 2.0 * forming[i] * (forming[i] * to_g - (first + step * i))
+        slopes[i] = 2.0 * forming[i] * (forming[i] * to_g - (first + step * np.int32(i)))
 
 
 @smooth
@@ -72,4 +99,4 @@ def fill_surviving_slopes(slopes: Array, surviving: Array, first: float, step: f
     to_g = 1.0 / (scale * _ROOT_PI)
     for i in range(len(slopes)):
         lost = 1.0 - surviving[i]
-        slopes[i] = 2.0 * lost * (lost / surviving[i] * to_g - (first + step * i))
+        slopes[i] = 2.0 * lost * (lost / surviving[i] * to_g - (first + step * np.int32(i)))
