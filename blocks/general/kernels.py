@@ -13,14 +13,15 @@ TINY = 1e-300
 
 # sin(2πr)/r in powers of r², for |r| ≤ 1/4: the Taylor series, economised with Chebyshev polynomials.
 _SINE = (
-    6.28318530717958,
-    -41.34170224039508,
-    81.60524927502529,
-    -76.70585964739314,
-    42.05868830240238,
-    -15.094471554054136,
-    3.8169967608105932,
-    -0.6909330342703184,
+    6.283185307179586,
+    -41.34170224039975,
+    81.60524927607172,
+    -76.70585975263434,
+    42.05869391526577,
+    -15.094641368684599,
+    3.8199227975201033,
+    -0.7176853699001249,
+    0.10071467531221243,
 )
 
 
@@ -31,7 +32,7 @@ def sine_of_turns(turns: float) -> float:
     c, square = _SINE, r * r
     fourth = square * square
     low = (c[1] + c[2] * square) + fourth * (c[3] + c[4] * square)
-    high = (c[5] + c[6] * square) + fourth * c[7]
+    high = (c[5] + c[6] * square) + fourth * (c[7] + c[8] * square)
     return r * (c[0] + square * (low + fourth * fourth * high))
 
 
@@ -49,6 +50,12 @@ def check_limits(lower: float, upper: float) -> None:
     """Refuse limits that cross."""
     if np.any(np.greater(lower, upper)):
         raise ValueError(f"lower is {lower}, which is above upper, {upper}. Swap them.")
+
+
+def check_sampled(sampled: bool) -> None:
+    """Refuse a block that only makes sense with a period, and has none."""
+    if not sampled:
+        raise ValueError("this block holds its output between hits, so it needs a period. Give one, such as 0.01.")
 
 
 def side_holds(margin: float, above: bool) -> float:
@@ -83,3 +90,17 @@ def locate(grid: Array, x: float) -> int:
         else:
             high = middle
     return low
+
+
+def check_window(begin: float, end: float) -> None:
+    """Refuse a span of time that ends before it begins."""
+    if np.any(np.greater(begin, end)):
+        raise ValueError(f"begin is {begin} s, which is after end, {end} s. Give times from the start of the run.")
+
+
+def dot(matrix: Array, row: int, vector: Array) -> float:
+    """One row of a matrix times a vector."""
+    total = 0.0
+    for k in range(len(vector)):
+        total += matrix[row, k] * vector[k]
+    return total

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from twinloop.block import Block
+from twinloop.blocks.general.kernels import check_sampled
 from twinloop.fields import Input, Option, Output, Param, Random
 from twinloop.randomness import normal, uniform
 
@@ -22,8 +23,7 @@ class _HeldNoise(Block):
     key: np.uint64 = Random()
 
     def check(self) -> None:
-        if not self.sampled:
-            raise ValueError("noise is held between samples, so it needs a period. Give one, such as period=0.01.")
+        check_sampled(self.sampled)
 
     def draw(self, t: float) -> float:
         """This hit's sample, of mean 0 and variance 1."""

@@ -78,7 +78,7 @@ class PID(TwoForms):
 
 
 class SampledPID(PID):
-    """A `PID` with a period T. After each output, I grows by ki·T·error; the slope is a filtered backward difference."""
+    """A `PID` with a period T. I grows by ki·T·error after each output; the slope is a backward difference."""
 
     integral: float = Memory(0.0, "{unit}")
     last_measurement: float = Memory(0.0, "{x}")
