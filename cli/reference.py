@@ -52,7 +52,7 @@ def headline(cls: type[Block]) -> str:
 
 def field_rows(cls: type[Block]) -> list[tuple[str, ...]]:
     """A row under `HEADER` for each field that users set, wire or log."""
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for name, field in sorted(cls.fields.items(), key=lambda item: _order(item[1])):
         if field.kind not in _SHOWN or (field.kind in SETTINGS and field.derive) or name.startswith("_"):
             continue

@@ -166,7 +166,7 @@ def _mark_events(stack: Sequence[Axes], events: Iterable[Event]) -> None:
     start, stop = stack[0].get_xlim()
     events = [event for event in events if start <= event.time <= stop]
     notes = [event for event in events if event.kind == "note"]
-    choices = (events, [event for event in events if event.kind != "reset"], notes, [])
+    choices: Sequence[list[Event]] = (events, [event for event in events if event.kind != "reset"], notes, [])
     told = next(each for each in choices if len({event.time for event in each}) <= _MOST_LABELLED_EVENTS)
     top = stack[0].get_xaxis_transform()
     pixel = (stop - start) / _BINS

@@ -118,7 +118,7 @@ class _Stored(Paths[Signal]):
         self._path, self._id = path, file.attrs["id"]
         self.channels = [[Column(**each) for each in channel] for channel in read_value(file, "channels")]
         *self.rows, self.event_count = file["rows"][()].tolist()
-        self.closed = "checksums" in file or file.attrs["status"] != INCOMPLETE
+        self.closed = file.attrs["status"] != INCOMPLETE
         self._checksums = read_value(file, "checksums") if self.closed else {}
         self._places = {each.path: (index, each) for index, channel in enumerate(self.channels) for each in channel}
         self._times: dict[int, NDArray[Any]] = {}

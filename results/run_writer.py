@@ -1,6 +1,7 @@
 """Streaming a run to HDF5 at constant memory. docs/results.md describes the format."""
 
 import math
+import weakref
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from twinloop.fields import Array, Shape
 from twinloop.results.files import PathLike, writing
-from twinloop.results.hdf5 import create_file, open_file, storable, write_value
+from twinloop.results.hdf5 import create_file, storable, write_value
+from twinloop.results.ordered_file import OrderedFile
 from twinloop.results.run import Event, Setup
 
 INCOMPLETE = "incomplete: the run was killed, or is still going"
@@ -46,7 +48,11 @@ class RunWriter:
         self.path = Path(path).expanduser().absolute()
         with create_file(path, "run", overwrite=overwrite) as file:
             _lay_out(file, setup, channels)
-        self._file = open_file(self.path, "run", write=True)
+        with writing(path):
+            disk = OrderedFile(self.path)
+            # Without a chunk cache, which each dataset would have to itself, memory stays flat.
+            self._file = h5py.File(disk, "r+", rdcc_nbytes=0)
+        self._close = weakref.finalize(self, _close, self._file, disk)
         self._times = [_Growing(self._file, f"times/{index}") for index in range(len(channels))]
         self._values = [
             {column.path: _Growing(self._file, f"{group_of(column.path)}/values") for column in channel}
@@ -66,7 +72,7 @@ class RunWriter:
 
     def append_events(self, events: Iterable[Event]) -> None:
         """Add events."""
-        if rows := [(time, *map(storable, texts)) for time, *texts in events]:  # type: ignore[arg-type]
+        if rows := [(time, *map(storable, texts)) for time, *texts in events]:
             with writing(self.path):
                 self._events.resize((len(self._events) + len(rows),))
                 self._events[-len(rows) :] = np.array(rows, _EVENT)
@@ -90,14 +96,22 @@ class RunWriter:
     ) -> None:
         """Record how the run ended, and close the file."""
         datasets = [*self._times, *(dataset for channel in self._values for dataset in channel.values())]
-        with writing(self.path), self._file as file:
-            self.flush()
-            write_value(file, "final", final)
-            write_value(file, "warnings", list(warnings))
-            write_value(file, "checksums", {dataset.name: dataset.checksum for dataset in datasets})
-            file.attrs.update(duration=float(duration), wall_time=float(wall_time))
-            file.flush()
-            file.attrs["status"] = storable(status)
+        with writing(self.path):
+            try:
+                self.flush()
+                write_value(self._file, "final", final)
+                write_value(self._file, "warnings", list(warnings))
+                write_value(self._file, "checksums", {dataset.name: dataset.checksum for dataset in datasets})
+                self._file.attrs.update(duration=float(duration), wall_time=float(wall_time))
+                self._file.flush()
+                self._file.attrs["status"] = storable(status)
+            finally:
+                self._close()
+
+
+def _close(file: h5py.File, disk: OrderedFile) -> None:
+    with disk:
+        file.close()
 
 
 class _Growing:

@@ -1,0 +1,55 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import twinloop as tl
+from twinloop import blocks
+from twinloop.fields import REQUIRED
+from twinloop.results.block_files import load_block, save_block
+from twinloop.results.hdf5 import create_file, write_value
+
+
+class Wrapper(tl.Block):
+    inner: tl.Option[object] = tl.Option(None)
+    function: tl.Option[object] = tl.Option(math.sin)
+
+
+def assert_same(block, other):
+    assert type(block) is type(other)
+    assert block.given_units == other.given_units
+    np.testing.assert_equal(block.settings, other.settings)
+
+
+def test_every_stock_block_with_defaults_comes_back(tmp_path):
+    classes = [cls for cls in vars(blocks).values() if isinstance(cls, type) and issubclass(cls, tl.Block)]
+    classes = [cls for cls in classes if all(cls.fields[name].default is not REQUIRED for name in cls._settable())]
+    assert len(classes) > 5
+    for cls in classes:
+        block = cls(period=0.01)
+        assert_same(tl.load(save_block(block, tmp_path / "a.h5", overwrite=True)), block)
+
+
+def test_tables_units_and_exact_periods_come_back(tmp_path):
+    for block in (
+        blocks.Playback(time=np.arange(100.0), values=np.random.default_rng(0).random((100, 2)), unit="V"),
+        blocks.Gain(gain="2 gf/mm", period=Fraction(1, 60), first_hit=0.1),
+    ):
+        assert_same(tl.load(save_block(block, tmp_path / "a.h5", overwrite=True)), block)
+
+
+def test_a_users_block_loads_only_with_its_class(tmp_path):
+    path = save_block(Wrapper(inner=blocks.Gain(gain=3.0)), tmp_path / "a.h5")
+    with pytest.raises(tl.FileError, match=r"load_block\(path, Wrapper\)"):
+        tl.load(path)
+    assert load_block(path, Wrapper).inner.gain == 3.0
+
+
+def test_code_is_neither_saved_nor_loaded(tmp_path):
+    with pytest.raises(tl.FileError, match=r"math\.cos.*never code"):
+        save_block(Wrapper(function=math.cos), tmp_path / "a.h5")
+    with create_file(tmp_path / "a.h5", "block") as file:
+        write_value(file, "block", {"class": "__loader__", "stock": True, "settings": {}, "units": {}})
+    with pytest.raises(tl.FileError, match="has no block __loader__"):
+        tl.load(tmp_path / "a.h5")

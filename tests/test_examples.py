@@ -1,0 +1,11 @@
+"""The reference scripts, which are the fixed part of the interface, run unchanged. Each asserts its own results."""
+
+import runpy
+
+import pytest
+
+
+@pytest.mark.parametrize("name", ["duffing_loop.py", "sma_replay.py"])
+def test_example_runs_unchanged(shared, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert runpy.run_path(str(shared / "examples" / name), run_name="__main__")["run"].status == "complete"
