@@ -1,6 +1,17 @@
 """Shape memory alloy wires and actuators, and the loads that they pull."""
 
 from twinloop.blocks.sma.heating import SmaThermal
-from twinloop.blocks.sma.wires import HemWire, SmaBendingActuator
+from twinloop.blocks.sma.loads import Backbone, BiasSpring, EndStops, Mass, Pulley
+from twinloop.blocks.sma.wires import HeatedSmaWire, HemWire, SmaBendingActuator
 
-__all__ = ["HemWire", "SmaBendingActuator", "SmaThermal"]
+__all__ = [
+    "Backbone",
+    "BiasSpring",
+    "EndStops",
+    "HeatedSmaWire",
+    "HemWire",
+    "Mass",
+    "Pulley",
+    "SmaBendingActuator",
+    "SmaThermal",
+]

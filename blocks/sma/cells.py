@@ -40,7 +40,6 @@ def sensitivities(
     surviving_slopes: Array,
     weights: Array,
     stride: int,
-    width_ratio: float,
 ) -> tuple[float, float, float, float]:
     """What a unit rise in the z of its forming rate wins for each variant, from austenite and from the other variant.
 
@@ -57,10 +56,8 @@ def sensitivities(
             austenite = 1.0 - plus - minus
             to_plus, to_minus = keep_plus[i] * forming[0, i], keep_minus[i] * forming[1, i]
             share = weights[r, i] / (1.0 + to_plus + to_minus)
-            more_plus = share * (keep_plus[i] * forming_slopes[0, i] * austenite + width_ratio * hold_plus[i] * plus)
-            more_minus = share * (
-                keep_minus[i] * forming_slopes[1, i] * austenite + width_ratio * hold_minus[i] * minus
-            )
+            more_plus = share * (keep_plus[i] * forming_slopes[0, i] * austenite + hold_plus[i] * plus)
+            more_minus = share * (keep_minus[i] * forming_slopes[1, i] * austenite + hold_minus[i] * minus)
             plus_gain += more_plus
             minus_gain += more_minus
             plus_swap += more_plus * to_minus

@@ -39,8 +39,8 @@ def lay_out(
         square += weight * (logarithm**2 + shapes[k] ** 2)
     centre = medians[0] * math.exp(mean / total)
     spread = math.sqrt(abs(square / total - (mean / total) ** 2))
-    below = rows // 3
-    for_loops = centre * math.expm1((reach - 1.2) * spread) / ((rows - below - 0.5) * stride)
+    below = (3 * rows + 2) // 10  # A log-normal density has the longer tail above.
+    for_loops = centre * math.expm1((reach - 1.0) * spread) / ((rows - below - 0.5) * stride)
 
     spacing = _soft_maximum(for_interaction, for_loops)
     return spacing, centre - below * stride * spacing, centre

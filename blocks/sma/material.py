@@ -14,7 +14,7 @@ from twinloop.fields import Array, Derived, Memory, Option, Param, Workspace
 BOLTZMANN = 1.380649e-23
 _MOST_SWEEPS = 200
 _OVERSHOOT = 0.5
-_REFRESHES_PER_RELAXATION = 21.3
+_REFRESHES_PER_RELAXATION = 12.3
 _WIDTHS_PER_FRACTION = 50.0
 
 
@@ -137,7 +137,7 @@ class HemMaterial(Block):
                 self.weights[r, i] = down[r] * across[i]
         self.width_ratio = math.sqrt(self.austenite_modulus / self.martensite_modulus)
         self.sharpness = math.sqrt(self.layer_volume / (2.0 * self.austenite_modulus * BOLTZMANN))
-        self.inertia = 0.5 + 0.5 / (1.0 + 5.0 * self.period / self.relaxation_time)
+        self.inertia = 0.65 + 0.35 / (1.0 + 10.0 * self.period / self.relaxation_time)
         self.refresh_steps = 1 + int(min(self.relaxation_time / (_REFRESHES_PER_RELAXATION * self.period), 31.0))
 
     def start(self) -> None:
@@ -197,9 +197,9 @@ class HemMaterial(Block):
         scale, forming, surviving = self.period / self.relaxation_time, self.forming, self.surviving
         rates.fill_forming_slopes(self.forming_slopes[0], forming[0], form_plus, form_step, scale)
         rates.fill_forming_slopes(self.forming_slopes[1], forming[1], form_minus, -form_step, scale)
-        scale /= self.width_ratio
-        rates.fill_surviving_slopes(self.surviving_slopes[0], surviving[0], keep_plus, -keep_step, scale)
-        rates.fill_surviving_slopes(self.surviving_slopes[1], surviving[1], keep_minus, keep_step, scale)
+        ratio = self.width_ratio
+        rates.fill_surviving_slopes(self.surviving_slopes[0], surviving[0], keep_plus, -keep_step, scale / ratio, ratio)
+        rates.fill_surviving_slopes(self.surviving_slopes[1], surviving[1], keep_minus, keep_step, scale / ratio, ratio)
         plus, minus, plus_swap, minus_swap = sensitivities(
             self.next_cells,
             forming,
@@ -208,7 +208,6 @@ class HemMaterial(Block):
             self.surviving_slopes,
             self.weights,
             self.stride,
-            self.width_ratio,
         )
         per_stress = form_step / self.spacing
         per_kelvin = -self.stress_slope * per_stress

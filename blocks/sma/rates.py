@@ -94,9 +94,11 @@ def fill_forming_slopes(slopes: Array, forming: Array, first: float, step: float
 
 
 @smooth
-def fill_surviving_slopes(slopes: Array, surviving: Array, first: float, step: float, scale: float) -> None:
-    """−d(ln surviving)/dz."""
+def fill_surviving_slopes(
+    slopes: Array, surviving: Array, first: float, step: float, scale: float, factor: float
+) -> None:
+    """−factor·d(ln surviving)/dz."""
     to_g = 1.0 / (scale * _ROOT_PI)
     for i in range(len(slopes)):
         lost = 1.0 - surviving[i]
-        slopes[i] = 2.0 * lost * (lost / surviving[i] * to_g - (first + step * np.int32(i)))
+        slopes[i] = 2.0 * factor * lost * (lost / surviving[i] * to_g - (first + step * np.int32(i)))

@@ -3,8 +3,10 @@
 import math
 
 from twinloop.blocks.sma.heating import JouleHeating
+from twinloop.blocks.sma.loads import backbone_compliance
 from twinloop.blocks.sma.material import HemMaterial, Point, Surroundings
 from twinloop.fields import Derived, Input, Memory, Output, Param, Wired
+from twinloop.ticks import reached
 
 _ALONE = 1e-3
 _IN_A_LOOP = 1e-7
@@ -93,6 +95,53 @@ class _Heated(HemMaterial, JouleHeating):
         return self.wire_temperature + (point.temperature - self.wire_temperature) / _LATE
 
 
+class HeatedSmaWire(_Heated):
+    """force = A·σ and actual_length = L·(1 + ε): a heated wire for any mechanism, in N and m.
+
+    It is installed taut at length L·(1 + ε_P), and `stroke` is how much shorter than that it is. Wire one of
+    `voltage`, `current` and `power`, and one of `applied_force`, `applied_stroke` and `applied_length`.
+    It transforms at its hits, and is elastic between them. At t = 0 it is at ambient temperature.
+    """
+
+    held = False
+    applied_force: float = Input("N", group="load")
+    applied_stroke: float = Input("m", group="load", doc="how far its ends have come together")
+    applied_length: float = Input("m", group="load", doc="the distance between its ends")
+    by_force: bool = Wired("applied_force")
+    by_stroke: bool = Wired("applied_stroke")
+    force: float = Output("N")
+    stroke: float = Output("m", doc="below the applied stroke while the wire is slack")
+    actual_length: float = Output("m")
+    coming_rise: float = Memory(0.0, "K")
+    next_hit: float = Memory(0.0, "s")
+    started: bool = Memory(False)
+
+    def loaded(self, rise: float) -> Surroundings:
+        """The surroundings that the load makes."""
+        if self.by_force:
+            return self.heated(True, self.applied_force / self.area, 0.0, 0.0, rise)
+        if self.by_stroke:
+            return self.heated(False, 0.0, self.prestrain - self.applied_stroke / self.length, 0.0, rise)
+        return self.heated(False, 0.0, self.applied_length / self.length - 1.0, 0.0, rise)
+
+    def output(self, t: float) -> None:
+        if self.started and reached(t, self.next_hit):
+            point = self.solve(self.loaded(self.coming_rise), _IN_A_LOOP)
+            point = Point(point.stress, self.final_temperature(point), point.martensite, point.oriented)
+        else:
+            point = self.balanced(self.loaded(0.0), self.martensite_fraction, self.oriented_fraction)
+        self.show(point)
+        strain = self.strain_at(point)
+        self.force = self.area * point.stress
+        self.stroke, self.actual_length = self.length * (self.prestrain - strain), self.length * (1.0 + strain)
+
+    def update(self, t: float) -> None:
+        if self.started:
+            self.commit()
+        self.wire_stress, self.wire_temperature = self.stress, self.temperature
+        self.coming_rise, self.next_hit, self.started = self.rise(), t + self.period, True
+
+
 class SmaBendingActuator(_Heated):
     """θ = a·A·L·σ/EI and σ = K·(ε_P − ε), K = EI/(a²·A): a heated wire that bends an elastic backbone, in rad.
 
@@ -107,7 +156,7 @@ class SmaBendingActuator(_Heated):
 
     def prepare(self) -> None:
         _Heated.prepare(self)
-        self.backbone_compliance = self.offset**2 * self.area / self.bending_stiffness
+        self.backbone_compliance = backbone_compliance(self.offset, self.diameter, self.bending_stiffness)
 
     def start(self) -> None:
         _Heated.start(self)
