@@ -1,1 +1,5 @@
-__all__: list[str] = []
+"""Models identified from data."""
+
+from twinloop.blocks.identified.narx import Narx
+
+__all__ = ["Narx"]

@@ -1,1 +1,32 @@
-__all__: list[str] = []
+"""The Delta robot, its paths and its operator."""
+
+from twinloop.blocks.robots.delta import (
+    DeltaForwardKinematics,
+    DeltaInverseDynamics,
+    DeltaInverseKinematics,
+    DeltaJacobian,
+)
+from twinloop.blocks.robots.differences import CentralDifferences
+from twinloop.blocks.robots.geometry import DeltaGeometry, DeltaMechanism
+from twinloop.blocks.robots.handle import DeltaAdmittance, HandleSensor, HumanArm
+from twinloop.blocks.robots.paths import CartesianPath, PickAndPlace, PointToPoint, SinePath, SplinePath
+from twinloop.blocks.robots.plant import DeltaRobot
+
+__all__ = [
+    "CartesianPath",
+    "CentralDifferences",
+    "DeltaAdmittance",
+    "DeltaForwardKinematics",
+    "DeltaGeometry",
+    "DeltaInverseDynamics",
+    "DeltaInverseKinematics",
+    "DeltaJacobian",
+    "DeltaMechanism",
+    "DeltaRobot",
+    "HandleSensor",
+    "HumanArm",
+    "PickAndPlace",
+    "PointToPoint",
+    "SinePath",
+    "SplinePath",
+]

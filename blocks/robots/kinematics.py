@@ -1,0 +1,189 @@
+"""Delta kinematics at one pose: the plain functions behind both the blocks and the array functions.
+
+The origin is the centre of the base and z points down. A joint angle of zero is an arm pointing straight out,
+and a positive one turns it down. Nothing here raises or returns NaN for finite input; a status says what is wrong.
+"""
+
+import math
+from typing import NamedTuple
+
+from twinloop.blocks.robots.trigonometry import angle_of, cos_sin
+from twinloop.blocks.robots.vectors import (
+    Triad,
+    Vector,
+    add,
+    combine,
+    cross,
+    dot,
+    invert,
+    scale,
+    subtract,
+)
+
+REGULAR, SERIAL_SINGULAR, PARALLEL_SINGULAR, OUT_OF_RANGE, UNREACHABLE = range(5)
+SINGULAR_BELOW = 0.05
+_ROUNDING = 1e-12
+_TINY = 1e-300
+
+
+class Linkage(NamedTuple):
+    """A robot's dimensions. `radius` is the base's less the platform's; `cos` and `sin` are of the legs' azimuths."""
+
+    radius: float
+    arm: float
+    rod: float
+    cos: Vector
+    sin: Vector
+    lowest: float
+    highest: float
+
+
+class Pose(NamedTuple):
+    """Joint angles, with their cosines and sines, and the platform's position. It means nothing unless it `exists`."""
+
+    angles: Vector
+    cos: Vector
+    sin: Vector
+    position: Vector
+    exists: bool
+
+
+def solve_leg(linkage: Linkage, leg: int, point: Vector) -> tuple[float, float, bool]:
+    """The cosine and sine of the angle, elbow outward, at which one leg reaches a point, and whether it does."""
+    x, y, z = point
+    outward = x * linkage.cos[leg] + y * linkage.sin[leg] - linkage.radius
+    sideways = y * linkage.cos[leg] - x * linkage.sin[leg]
+    square = outward * outward + z * z
+    along = (square + sideways * sideways + linkage.arm**2 - linkage.rod**2) * (0.5 / linkage.arm)
+    room = square - along * along
+    across = math.sqrt(room if room > 0.0 else 0.0)
+    factor = 1.0 / (square + _TINY)
+    reaches = (room >= -2 * _ROUNDING * square) & (square < math.inf) & (square > 0.0) & (z > 0.0)
+    if not reaches:
+        return 1.0, 0.0, False
+    return (outward * along + z * across) * factor, (z * along - outward * across) * factor, True
+
+
+def pose_at_point(linkage: Linkage, point: Vector) -> Pose:
+    """Inverse kinematics. A point that only the robot's mirror assembly could reach has no pose."""
+    cos0, sin0, first = solve_leg(linkage, 0, point)
+    cos1, sin1, second = solve_leg(linkage, 1, point)
+    cos2, sin2, third = solve_leg(linkage, 2, point)
+    cos, sin = (cos0, cos1, cos2), (sin0, sin1, sin2)
+    below = _signed_volume(_elbows(linkage, cos, sin), point) >= 0.0
+    angles = angle_of(cos0, sin0), angle_of(cos1, sin1), angle_of(cos2, sin2)
+    return Pose(angles, cos, sin, point, first & second & third & below)
+
+
+def pose_at_angles(linkage: Linkage, angles: Vector) -> Pose:
+    """Forward kinematics: of the two points that are a rod's length from all three elbows, the lower."""
+    cos0, sin0 = cos_sin(angles[0])
+    cos1, sin1 = cos_sin(angles[1])
+    cos2, sin2 = cos_sin(angles[2])
+    cos, sin = (cos0, cos1, cos2), (sin0, sin1, sin2)
+    joints = _elbows(linkage, cos, sin)
+    e, f = subtract(joints[1], joints[0]), subtract(joints[2], joints[0])
+    normal = cross(e, f)
+    area = dot(normal, normal)
+    factor = 1.0 / (area + _TINY)
+    centre = scale(cross(subtract(scale(f, dot(e, e)), scale(e, dot(f, f))), normal), 0.5 * factor)
+    room = linkage.rod**2 - dot(centre, centre)
+    depth = math.copysign(math.sqrt(room * factor if room > 0.0 else 0.0), normal[2])
+    exists = (room >= 0.0) & (area > (_ROUNDING * linkage.rod**2) ** 2)
+    return Pose(angles, cos, sin, add(add(joints[0], centre), scale(normal, depth)), exists)
+
+
+def elbows(linkage: Linkage, pose: Pose) -> Triad:
+    """Where the elbows are, each moved inward by the platform's radius."""
+    return _elbows(linkage, pose.cos, pose.sin)
+
+
+def rods(linkage: Linkage, pose: Pose) -> Triad:
+    """The vector along each rod, from the elbow to the platform."""
+    joints = elbows(linkage, pose)
+    return subtract(pose.position, joints[0]), subtract(pose.position, joints[1]), subtract(pose.position, joints[2])
+
+
+def levers(linkage: Linkage, pose: Pose) -> Vector:
+    """bᵢ = sᵢ·∂Eᵢ/∂qᵢ, which is zero when leg i is stretched or folded."""
+    links = rods(linkage, pose)
+    return (
+        dot(links[0], _swing(linkage, pose, 0)),
+        dot(links[1], _swing(linkage, pose, 1)),
+        dot(links[2], _swing(linkage, pose, 2)),
+    )
+
+
+def jacobian_columns(linkage: Linkage, pose: Pose) -> Triad:
+    """The platform's velocity for a unit speed of each joint."""
+    inverse, b = invert(rods(linkage, pose)), levers(linkage, pose)
+    return scale(inverse[0], b[0]), scale(inverse[1], b[1]), scale(inverse[2], b[2])
+
+
+def drift(linkage: Linkage, pose: Pose, speeds: Vector, velocity: Vector) -> Vector:
+    """a₀ in p̈ = J·q̈ + a₀: the platform's acceleration while the joints keep their speeds."""
+    links = rods(linkage, pose)
+    bends = (
+        _bend(linkage, pose, 0, links[0], speeds[0], velocity),
+        _bend(linkage, pose, 1, links[1], speeds[1], velocity),
+        _bend(linkage, pose, 2, links[2], speeds[2], velocity),
+    )
+    return combine(invert(links), bends)
+
+
+def serial_measure(linkage: Linkage, pose: Pose) -> float:
+    """From 0, with a leg stretched or folded, to 1."""
+    b = levers(linkage, pose)
+    return min(abs(b[0]), abs(b[1]), abs(b[2])) / (linkage.arm * linkage.rod)
+
+
+def parallel_measure(linkage: Linkage, pose: Pose) -> float:
+    """From 0, with the rods in one plane, to 1, with them at right angles."""
+    return abs(_signed_volume(elbows(linkage, pose), pose.position)) / linkage.rod**3
+
+
+def joint_margin(linkage: Linkage, angles: Vector) -> float:
+    """How far the nearest joint is inside its range."""
+    least, most = min(angles[0], angles[1], angles[2]), max(angles[0], angles[1], angles[2])
+    return min(least - linkage.lowest, linkage.highest - most) + _ROUNDING
+
+
+def status_of(linkage: Linkage, pose: Pose) -> int:
+    """The gravest thing that is wrong with a pose, or REGULAR."""
+    if not pose.exists:
+        return UNREACHABLE
+    if joint_margin(linkage, pose.angles) < 0.0:
+        return OUT_OF_RANGE
+    if parallel_measure(linkage, pose) < SINGULAR_BELOW:
+        return PARALLEL_SINGULAR
+    return SERIAL_SINGULAR if serial_measure(linkage, pose) < SINGULAR_BELOW else REGULAR
+
+
+def _in_leg_plane(linkage: Linkage, leg: int, outward: float, down: float) -> Vector:
+    return outward * linkage.cos[leg], outward * linkage.sin[leg], down
+
+
+def _elbows(linkage: Linkage, cos: Vector, sin: Vector) -> Triad:
+    return (
+        _in_leg_plane(linkage, 0, linkage.radius + linkage.arm * cos[0], linkage.arm * sin[0]),
+        _in_leg_plane(linkage, 1, linkage.radius + linkage.arm * cos[1], linkage.arm * sin[1]),
+        _in_leg_plane(linkage, 2, linkage.radius + linkage.arm * cos[2], linkage.arm * sin[2]),
+    )
+
+
+def _swing(linkage: Linkage, pose: Pose, leg: int) -> Vector:
+    """The elbow's velocity for a unit joint speed."""
+    return _in_leg_plane(linkage, leg, -linkage.arm * pose.sin[leg], linkage.arm * pose.cos[leg])
+
+
+def _bend(linkage: Linkage, pose: Pose, leg: int, rod: Vector, speed: float, velocity: Vector) -> float:
+    """The terms in the second derivative of a rod's squared length that no acceleration causes."""
+    arm = _in_leg_plane(linkage, leg, linkage.arm * pose.cos[leg], linkage.arm * pose.sin[leg])
+    relative = subtract(velocity, scale(_swing(linkage, pose, leg), speed))
+    return -dot(rod, arm) * speed * speed - dot(relative, relative)
+
+
+def _signed_volume(joints: Triad, point: Vector) -> float:
+    """The determinant of the rods, positive when the point is below the plane of the elbows."""
+    normal = cross(subtract(joints[1], joints[0]), subtract(joints[2], joints[0]))
+    return dot(subtract(point, joints[0]), normal) * math.copysign(1.0, normal[2])

@@ -1,0 +1,100 @@
+"""The Delta robot as a plant."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from twinloop.blocks.robots.dynamics import joint_accelerations, platform_acceleration
+from twinloop.blocks.robots.geometry import DeltaMechanism
+from twinloop.blocks.robots.kinematics import (
+    SINGULAR_BELOW,
+    Pose,
+    jacobian_columns,
+    joint_margin,
+    parallel_measure,
+    pose_at_angles,
+    pose_at_point,
+)
+from twinloop.blocks.robots.vectors import Vector, combine, load, store
+from twinloop.errors import SimulationError
+from twinloop.fields import Array, Input, Output, Param, State, Wired
+
+
+class DeltaRobot(DeltaMechanism):
+    """M(q)·q̈ + c(q, q̇) + G(q) + τ_f(q̇) = τ + Jᵀ·F, with τ_f = b·q̇ + τ_c·tanh(q̇/ω₀). SI units, z down.
+
+    Three geared servos in torque mode give τ: the `torques` asked for at the joints, clipped and then lagged.
+    It starts at rest at `initial_position`. End stops are not modelled: leaving the joint range, or reaching a
+    parallel singularity, stops the run.
+    """
+
+    initial_position: Param[Array] = Param((0.0, 0.0, 0.55), "m", shape=3)
+    torque_limit: Param[float] = Param(40.0, "N*m", positive=True, doc="at the joint")
+    torque_lag: Param[float] = Param(0.0, "s", bounds=(0.0, math.inf), doc="the servos' time constant; 0 for none")
+    encoder_step: Param[float] = Param(0.0, "rad", bounds=(0.0, math.inf), doc="at the joint; 0 for exact angles")
+    torques: Array = Input("N*m", shape=3)
+    force: Array = Input("N", shape=3, default=0.0, doc="on the platform")
+    hand_mass: float = Input("kg", default=0.0, doc="moves with the platform in x and y, and has no weight")
+    in_hand: bool = Wired("hand_mass")
+    angles: Array = Output("rad", shape=3, doc="as the encoders read them")
+    position: Array = Output("m", shape=3)
+    velocity: Array = Output("m/s", shape=3)
+    handle_force: Array = Output("N", shape=3, doc="`force`, less what accelerates `hand_mass`")
+    q: Array = State(0.0, "rad", shape=3)
+    speeds: Array = State(0.0, "rad/s", shape=3)
+    lagged: Array = State(0.0, "N*m", shape=3, doc="the servos' torques, if they lag")
+
+    def check(self) -> None:
+        super().check()
+        self.require_reach("initial_position")
+
+    def start(self) -> None:
+        store(self.q, pose_at_point(self.prepared_linkage(), load(self.initial_position)).angles)
+
+    def output(self, t: float) -> None:
+        linkage, step = self.prepared_linkage(), self.encoder_step
+        pose = pose_at_angles(linkage, load(self.q))
+        store(self.position, pose.position)
+        store(self.velocity, combine(jacobian_columns(linkage, pose), load(self.speeds)))
+        for leg in range(3):
+            self.angles[leg] = step * np.rint(self.q[leg] / step) if step > 0.0 else self.q[leg]
+        store(self.handle_force, load(self.force))
+        if self.in_hand:
+            acceleration = self.handle_acceleration()
+            self.handle_force[0] -= self.hand_mass * acceleration[0]
+            self.handle_force[1] -= self.hand_mass * acceleration[1]
+
+    def derivative(self, t: float, rate: Self) -> None:
+        store(rate.q, load(self.speeds))
+        store(rate.speeds, self.accelerations(pose_at_angles(self.prepared_linkage(), load(self.q))))
+        for leg in range(3):
+            rate.lagged[leg] = (self.clipped(leg) - self.lagged[leg]) / self.torque_lag if self.torque_lag else 0.0
+
+    def guard(self, t: float) -> float:
+        linkage = self.prepared_linkage()
+        pose = pose_at_angles(linkage, load(self.q))
+        return min(joint_margin(linkage, pose.angles), parallel_measure(linkage, pose) - SINGULAR_BELOW)
+
+    def reset(self, t: float) -> None:
+        if not self.lowest_angle <= self.q[0] <= self.highest_angle:
+            raise SimulationError("Leg 0 left its joint range. Check the path, the load and the controller.")
+        if not self.lowest_angle <= self.q[1] <= self.highest_angle:
+            raise SimulationError("Leg 1 left its joint range. Check the path, the load and the controller.")
+        if not self.lowest_angle <= self.q[2] <= self.highest_angle:
+            raise SimulationError("Leg 2 left its joint range. Check the path, the load and the controller.")
+        raise SimulationError("The rods came into one plane, where they cannot hold the platform. Check the path.")
+
+    def clipped(self, leg: int) -> float:
+        torque: float = self.torques[leg]
+        return min(max(torque, -self.torque_limit), self.torque_limit)
+
+    def accelerations(self, pose: Pose) -> Vector:
+        torques = load(self.lagged) if self.torque_lag else (self.clipped(0), self.clipped(1), self.clipped(2))
+        inertia = self.inertia(self.hand_mass)
+        return joint_accelerations(self.prepared_linkage(), inertia, pose, load(self.speeds), torques, load(self.force))
+
+    def handle_acceleration(self) -> Vector:
+        linkage = self.prepared_linkage()
+        pose = pose_at_angles(linkage, load(self.q))
+        return platform_acceleration(linkage, pose, load(self.speeds), self.accelerations(pose))

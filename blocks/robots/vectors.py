@@ -1,0 +1,60 @@
+"""Three-vectors as tuples, which compiled code keeps in registers."""
+
+from typing import TypeAlias
+
+from twinloop.fields import Array
+
+Vector: TypeAlias = tuple[float, float, float]
+Triad: TypeAlias = tuple[Vector, Vector, Vector]
+
+ZERO: Vector = (0.0, 0.0, 0.0)
+
+
+def load(array: Array) -> Vector:
+    return array[0], array[1], array[2]
+
+
+def store(array: Array, a: Vector) -> None:
+    array[0], array[1], array[2] = a
+
+
+def add(a: Vector, b: Vector) -> Vector:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+def subtract(a: Vector, b: Vector) -> Vector:
+    return a[0] - b[0], a[1] - b[1], a[2] - b[2]
+
+
+def scale(a: Vector, factor: float) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+def multiply(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+def combine(columns: Triad, weights: Vector) -> Vector:
+    """The matrix with these columns, times a vector."""
+    return add(add(scale(columns[0], weights[0]), scale(columns[1], weights[1])), scale(columns[2], weights[2]))
+
+
+def project(rows: Triad, a: Vector) -> Vector:
+    """The matrix with these rows, times a vector."""
+    return dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)
+
+
+def invert(rows: Triad) -> Triad:
+    """The columns of the inverse of the matrix with these rows; zeros if it has none."""
+    first = cross(rows[1], rows[2])
+    determinant = dot(rows[0], first)
+    factor = 1.0 / determinant if abs(determinant) > 1e-300 else 0.0
+    return scale(first, factor), scale(cross(rows[2], rows[0]), factor), scale(cross(rows[0], rows[1]), factor)
