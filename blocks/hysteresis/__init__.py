@@ -1,1 +1,36 @@
-__all__: list[str] = []
+"""Hysteresis models, their compensators, an excitation for rigs, and two stand-in plants."""
+
+from twinloop.blocks.hysteresis.excitation import ReversalCurves
+from twinloop.blocks.hysteresis.inverses import (
+    BoucWenInverse,
+    KernelHysteresisInverse,
+    KrasnoselskiiPokrovskiiInverse,
+    NeuralPreisachInverse,
+    PrandtlIshlinskiiInverse,
+    PreisachInverse,
+    ShirleyInverse,
+)
+from twinloop.blocks.hysteresis.operators import BoucWen, PrandtlIshlinskii
+from twinloop.blocks.hysteresis.preisach import KrasnoselskiiPokrovskii, NeuralPreisach, Preisach, ShirleyPreisach
+from twinloop.blocks.hysteresis.rate_dependent import KernelHysteresis
+from twinloop.blocks.hysteresis.stand_ins import MsmaActuator, SmaBeam
+
+__all__ = [
+    "BoucWen",
+    "BoucWenInverse",
+    "KernelHysteresis",
+    "KernelHysteresisInverse",
+    "KrasnoselskiiPokrovskii",
+    "KrasnoselskiiPokrovskiiInverse",
+    "MsmaActuator",
+    "NeuralPreisach",
+    "NeuralPreisachInverse",
+    "PrandtlIshlinskii",
+    "PrandtlIshlinskiiInverse",
+    "Preisach",
+    "PreisachInverse",
+    "ReversalCurves",
+    "ShirleyInverse",
+    "ShirleyPreisach",
+    "SmaBeam",
+]

@@ -6,17 +6,23 @@ from twinloop.fields import Array
 
 
 @smooth
-def gaussian_kernels(centres: Array, point: Array, sigma: float, kernels: Array) -> None:
-    """Set kernels[k] = exp(−‖point − centres[:, k]‖²/(2σ²)). A centre is a column, so that the loops vectorise."""
+def squared_distances(centres: Array, point: Array, squares: Array) -> None:
+    """Set squares[k] = ‖point − centres[:, k]‖². A centre is a column, so that the loops vectorise."""
     count = centres.shape[1]
     for k in range(count):
-        kernels[k] = 0.0
+        squares[k] = 0.0
     for feature in range(centres.shape[0]):
         row, value = centres[feature], point[feature]
         for k in range(count):
-            kernels[k] += (row[k] - value) * (row[k] - value)
+            squares[k] += (row[k] - value) * (row[k] - value)
+
+
+@smooth
+def gaussian_kernels(centres: Array, point: Array, sigma: float, kernels: Array) -> None:
+    """Set kernels[k] = exp(−‖point − centres[:, k]‖²/(2σ²))."""
+    squared_distances(centres, point, kernels)
     rate = -0.5 / (sigma * sigma)
-    for k in range(count):
+    for k in range(centres.shape[1]):
         kernels[k] = 1.0 + decay_minus_one(rate * kernels[k])
 
 

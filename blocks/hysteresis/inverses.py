@@ -1,0 +1,197 @@
+"""Compensators: each model run backwards, from the wanted output to the input that gives it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from twinloop.blocks.general.kernels import clip
+from twinloop.blocks.hysteresis.base import LEAST, MOST, Hysteresis, input_ports
+from twinloop.blocks.hysteresis.operators import BoucWen, PrandtlIshlinskii
+from twinloop.blocks.hysteresis.preisach import KrasnoselskiiPokrovskii, NeuralPreisach, Preisach, ShirleyPreisach
+from twinloop.blocks.hysteresis.rate_dependent import INPUT, RATE, KernelHysteresis
+from twinloop.errors import ModelError
+from twinloop.fields import Array, Inputs, Memory, Output
+
+_SEARCH_CELLS = 32
+_MOST_REFINEMENTS = 60
+_TOLERANCE = 1e-13
+_MOST_BACKTRACK = 0.05  # Of the span. Less than this is noise in a flat part of a fitted table.
+
+
+class Inverse(Hysteresis):
+    """y is the input that makes the model's output u: the first such input on the way from the previous one.
+
+    The compensator keeps its own copy of the model's memory and undoes its further inputs and its filter. A delay
+    cannot be undone, so feed the target `preview` seconds early. A target out of reach gives the input that comes
+    closest, and sets `saturated`.
+    """
+
+    inputs: tuple[float, ...] = Inputs(lambda block: input_ports(block, "{output_unit}"))
+    y: float = Output("{input_unit}", doc="the command")
+    saturated: bool = Output(doc="whether the target is out of reach")
+    unreached: int = Memory(0, warning="a target was out of reach", doc="in samples")
+    fed: Array = Memory(shape=lambda s: len(s.numerator))
+    driven: float = Memory(0.0, doc="the operator's previous input")
+    swing: float = Memory(0.0, doc="the rise in the operator's output over its range")
+
+    @property
+    def preview(self) -> float:
+        """The seconds by which the model's output lags the target."""
+        return self.delay * self.period
+
+    def check(self) -> None:
+        super().check()
+        if np.any(np.abs(np.roots(self.numerator)) >= 1):
+            raise ValueError("the filter has no stable inverse: the roots of numerator must be inside the unit circle.")
+
+    def start(self) -> None:
+        self.clear()
+        self.swing = self.probe(self.ceiling) - self.probe(self.floor)
+        self.recall()
+        self.driven = self.past[len(self.past) - 1] if len(self.past) else self.floor
+
+    def search_cells(self) -> int:
+        """Into how many steps the search divides the range."""
+        return _SEARCH_CELLS
+
+    def reach(self, shift: float) -> tuple[float, float]:
+        """The least and greatest input of the operator that may be commanded now."""
+        return self.lower - shift, self.upper - shift
+
+    def solve(self, wanted: float, least: float, most: float) -> tuple[float, float]:
+        """The operator's input that comes closest to `wanted`, and its output. Walks to a bracket, then narrows it."""
+        tolerance = self.tolerance(wanted)
+        a = clip(self.driven, least, most)
+        miss_a = self.probe(a) - wanted
+        if not abs(miss_a) > tolerance:
+            return a + 0.0 * miss_a, wanted + miss_a  # A NaN target gives a NaN command, which stops the run.
+        # Steps end on grid levels, between which a table is linear.
+        step = math.copysign((most - least) / self.search_cells(), -miss_a * self.swing)
+        origin, limit = (least, most) if step > 0.0 else (most, least)
+        best, best_miss = a, miss_a
+        for level in range(int((a - origin) / step) + 1 if step else 1, self.search_cells() + 1):
+            b = origin + level * step if level < self.search_cells() else limit
+            miss_b = self.probe(b) - wanted
+            if (miss_b > 0.0) != (miss_a > 0.0):
+                return self.narrow(wanted, a, miss_a, b, miss_b)
+            if abs(miss_b) <= tolerance:
+                return b, wanted + miss_b
+            if abs(miss_b) <= abs(best_miss) + tolerance:
+                best, best_miss = b, miss_b
+            a, miss_a = b, miss_b
+        return best, wanted + best_miss
+
+    def narrow(self, wanted: float, a: float, miss_a: float, b: float, miss_b: float) -> tuple[float, float]:
+        """Regula falsi with the Anderson–Björck rule: one step on a linear piece, and a few on any other."""
+        for _ in range(_MOST_REFINEMENTS):
+            c = b - miss_b * (b - a) / (miss_b - miss_a)
+            miss_c = self.probe(c) - wanted
+            if abs(miss_c) <= self.tolerance(wanted) or c == b:
+                return c, wanted + miss_c
+            if (miss_c > 0.0) != (miss_b > 0.0):
+                a, miss_a = b, miss_b
+            else:
+                miss_a *= 1.0 - miss_c / miss_b if abs(miss_c) < 0.9 * abs(miss_b) else 0.5
+            b, miss_b = c, miss_c
+        return b, wanted + miss_b
+
+    def tolerance(self, wanted: float) -> float:
+        """The miss that counts as rounding."""
+        return _TOLERANCE * (abs(self.swing) + abs(wanted))
+
+    def output(self, t: float) -> None:
+        shift, gain, offset = self.conditions()
+        slope, intercept = self.filter_line()
+        wanted = ((self.inputs[0] - intercept) / slope - offset) / gain
+        least, most = self.reach(shift)
+        self.drive, self.level = self.solve(wanted, least, most)
+        self.unfiltered = gain * self.level + offset
+        self.y = clip(self.drive + shift, self.lower, self.upper)
+        self.saturated = abs(self.level - wanted) > 1e4 * self.tolerance(wanted)
+
+    def update(self, t: float) -> None:
+        self.advance()
+        self.driven = self.drive
+        if self.strays(self.y):
+            self.outside += 1
+        if self.saturated:
+            self.unreached += 1
+
+
+class _TableInverse(Inverse, Preisach):
+    def check(self) -> None:
+        super().check()
+        table = self.everett_nodes()
+        rising = table * np.sign(table[-1, 0])
+        backtrack = max(
+            np.max(np.maximum.accumulate(rising, axis=0) - rising),
+            np.max(rising - np.minimum.accumulate(rising, axis=1)),
+        )
+        if not backtrack < _MOST_BACKTRACK * abs(table[-1, 0]):
+            raise ValueError(
+                "the model is not monotone, so it has no inverse. Fit it with model='shirley', or pass it through "
+                "twinloop.studies.hysteresis.monotone."
+            )
+
+    def search_cells(self) -> int:
+        return len(self.table) - 1
+
+
+class PreisachInverse(_TableInverse):
+    """y is the input that makes a `Preisach` model's output u, exactly. Made by `invert`, which says more."""
+
+
+class ShirleyInverse(_TableInverse, ShirleyPreisach):
+    """y is the input that makes a `ShirleyPreisach` model's output u, exactly. Made by `invert`, which says more."""
+
+
+class KrasnoselskiiPokrovskiiInverse(_TableInverse, KrasnoselskiiPokrovskii):
+    """y is the input that makes a `KrasnoselskiiPokrovskii` model's output u, exactly. Made by `invert`."""
+
+
+class NeuralPreisachInverse(Inverse, NeuralPreisach):
+    """y is the input that makes a `NeuralPreisach` model's output u, to rounding. Made by `invert`, which says more."""
+
+
+class PrandtlIshlinskiiInverse(Inverse, PrandtlIshlinskii):
+    """y is the input that makes a `PrandtlIshlinskii` model's output u, exactly. Made by `invert`, which says more."""
+
+
+class BoucWenInverse(Inverse, BoucWen):
+    """y is the input that makes a `BoucWen` model's output u, to rounding. Made by `invert`, which says more."""
+
+
+class KernelHysteresisInverse(Inverse, KernelHysteresis):
+    """y is the input that makes a `KernelHysteresis` model's output u, searched within the rates it was trained on."""
+
+    def search_cells(self) -> int:
+        return 8
+
+    def reach(self, shift: float) -> tuple[float, float]:
+        least, most = self.lower - shift, self.upper - shift
+        if self.hits == 0:
+            return least, most
+        last = self.features[INPUT]
+        fall, rise = self.period * self.ranges[RATE, LEAST], self.period * self.ranges[RATE, MOST]
+        return clip(last + fall, least, most), clip(last + rise, least, most)
+
+
+_INVERSES: dict[type[Hysteresis], type[Inverse]] = {
+    Preisach: PreisachInverse,
+    ShirleyPreisach: ShirleyInverse,
+    KrasnoselskiiPokrovskii: KrasnoselskiiPokrovskiiInverse,
+    NeuralPreisach: NeuralPreisachInverse,
+    PrandtlIshlinskii: PrandtlIshlinskiiInverse,
+    BoucWen: BoucWenInverse,
+    KernelHysteresis: KernelHysteresisInverse,
+}
+
+
+def invert(model: Hysteresis, **changes: Any) -> Inverse:
+    """The compensator of a hysteresis model: the target goes into `u`, and the command comes out of `y`."""
+    if type(model) not in _INVERSES:
+        raise ModelError(f"Cannot invert {model!r:.60}: give one of {', '.join(each.__name__ for each in _INVERSES)}.")
+    settings = model.settings
+    settings |= {name: f"{settings[name]} {unit}" for name, unit in model.given_units.items()}
+    return _INVERSES[type(model)](**(settings | changes))

@@ -1,0 +1,201 @@
+"""One way to fit every hysteresis model."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from twinloop.blocks.hysteresis import KrasnoselskiiPokrovskii, PrandtlIshlinskii, Preisach, ShirleyPreisach
+from twinloop.blocks.hysteresis.base import Hysteresis
+from twinloop.errors import ModelError, suggest
+from twinloop.studies.hysteresis import series
+from twinloop.studies.hysteresis.bases import Basis, plays, table_nodes
+from twinloop.studies.hysteresis.classical import fit_bouc_wen, fit_prandtl
+from twinloop.studies.hysteresis.densities import fit_density, fit_memoryless, smoothed_problem
+from twinloop.studies.hysteresis.kernels import fit_kernels
+from twinloop.studies.hysteresis.neural import fit_neural
+from twinloop.studies.hysteresis.records import (
+    Record,
+    Records,
+    as_records,
+    check_varied,
+    common_period,
+    counted,
+    distinct_branches,
+    initial_settings,
+    shortened,
+)
+
+DYNAMICS = ("auto", "none", "delay", "filter")
+_COARSE_CELLS, _DECIDING_CELLS = 10, 24
+_FEWEST_DYNAMIC_ROWS = 200
+_FILTER_EVIDENCE = 0.8**2  # A filter is kept if it cuts the held-out error by a fifth.
+
+
+class Unsuited(ModelError):
+    """The records cannot fix this model, though they may fix another."""
+
+
+class _Method(NamedTuple):
+    fit: Callable[..., Hysteresis]
+    branches: int
+    """The fewest distinct branches that fix the model."""
+    surroundings: str = "dynamic"
+    """The property of `Identification` that gives its settings."""
+
+
+_METHODS = {
+    "preisach": _Method(partial(fit_density, Preisach), 4),
+    "shirley": _Method(partial(fit_density, ShirleyPreisach, cells=12), 4),
+    "ann": _Method(fit_neural, 4),
+    "kp": _Method(partial(fit_density, KrasnoselskiiPokrovskii), 4),
+    "prandtl-ishlinskii": _Method(fit_prandtl, 2),
+    "bouc-wen": _Method(fit_bouc_wen, 2),
+    "lssvm": _Method(fit_kernels, 2, "timed"),
+    "lssvm-feedback": _Method(partial(fit_kernels, feedback=True), 2, "timed"),
+    "memoryless": _Method(fit_memoryless, 0, "static"),
+    "linear": _Method(partial(fit_prandtl, operators=1), 0, "linear"),
+}
+MODELS = tuple(_METHODS)
+BASELINES = ("memoryless", "linear")
+
+
+def options_of(model: str) -> list[str]:
+    """The names of a model's own options."""
+    if model not in _METHODS:
+        raise ModelError(f"There is no hysteresis model {model!r}. {suggest(model, MODELS)}")
+    parameters = inspect.signature(_METHODS[model].fit).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+
+
+class Identification:
+    """Training records, and what the models fitted to them share, each part found once and only if it is needed."""
+
+    def __init__(self, records: Records, initial: str | ArrayLike | None = None, dynamics: str = "auto") -> None:
+        if dynamics not in DYNAMICS:
+            raise ModelError(f"dynamics cannot be {dynamics!r}. {suggest(dynamics, DYNAMICS)}")
+        initial_settings(initial)
+        self._given, self._initial, self._dynamics = as_records(records), initial, dynamics
+        check_varied(self._given)
+        self._period = common_period(self._given)
+        self._clocked = bool(self._period) or not any(each.period or each.uneven for each in self._given)
+        if dynamics in ("delay", "filter") and not self._clocked:
+            raise ModelError(f"A {dynamics} needs records that are sampled evenly and at one rate. Resample them.")
+        self.branches = distinct_branches(self._given)
+
+    def fit(self, model: str, **options: Any) -> Hysteresis:
+        """One model, fitted to the records."""
+        known = options_of(model)
+        for name in options:
+            if name not in known:
+                raise ModelError(f"The {model} model has no option {name!r}. {suggest(name, known)}")
+        method = _METHODS[model]
+        # A stated smoothing is the user's own assumption about the minor loops that the records lack.
+        needed = min(method.branches, 2) if options.get("smoothing") is not None else method.branches
+        if self.branches < needed:
+            simpler = ", or fit 'prandtl-ishlinskii' or 'bouc-wen', which one loop fixes" if self.branches >= 2 else ""
+            raise Unsuited(
+                f"There are too few reversals to fix the {model} model: it needs {needed} branches that start from "
+                f"different inputs, and the records have {self.branches}. Record loops of several sizes{simpler}."
+            )
+        return method.fit(getattr(self, method.surroundings), self.records, **options)
+
+    @cached_property
+    def _plain(self) -> dict[str, Any]:
+        u, first = counted(self._given, "u"), self._given[0]
+        extras = [counted(self._given, name) for name in first.extras]
+        return {
+            "lower": u.min(),
+            "upper": u.max(),
+            "input_unit": first.units["u"],
+            "output_unit": first.units["y"],
+            "extras": tuple(first.extras),
+            "extra_units": tuple(first.units[name] for name in first.extras),
+            "effects": np.reshape([[each.min(), each.max(), 0.0, 0.0, 0.0] for each in extras], (-1, 5)),
+        } | ({"period": self._period} if self._period else {})
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """The records, each with an initial state."""
+        initial, records = self._initial, [copy.copy(record) for record in self._given]
+        if initial is None and any(record.initial is None for record in records):
+            initial = series.with_initial_state(self._coarse(self._plain), table_nodes, shortened(records)).initial
+        for record in records:
+            record.initial = initial if record.initial is None else record.initial
+        return records
+
+    @cached_property
+    def _started(self) -> dict[str, Any]:
+        return self._plain | initial_settings(self.records[0].initial)
+
+    @cached_property
+    def timed(self) -> dict[str, Any]:
+        """The settings of a model that learns rate and further inputs for itself."""
+        if not self._period:
+            raise Unsuited("A rate-dependent model needs records sampled evenly and at one rate. Give Record(period=).")
+        return self._started
+
+    @cached_property
+    def static(self) -> dict[str, Any]:
+        """The settings of a model with no filter."""
+        if not self._started["extras"]:
+            return self._started
+        found = series.with_effects(self._coarse(self._started), table_nodes, shortened(self.records))
+        return self._started | {"effects": found.effects}
+
+    @cached_property
+    def dynamic(self) -> dict[str, Any]:
+        """The settings of a rate-independent model, with a filter if one is asked for or earns its place."""
+        if not self._may_filter:
+            return self.static
+        found = self._filtered(self._coarse(self.static), table_nodes, self.static)
+        if self._dynamics != "auto":
+            return found
+        sample = shortened(self.records)
+        errors = [smoothed_problem(each, sample, _DECIDING_CELLS, None).error for each in (found, self.static)]
+        return found if errors[0] < _FILTER_EVIDENCE * errors[1] else self.static
+
+    @cached_property
+    def linear(self) -> dict[str, Any]:
+        """The settings of a gain in series with its own best filter."""
+        if not self._may_filter:
+            return self.static
+        return self._filtered(PrandtlIshlinskii(radii=[0.0], weights=[0.0], **self.static), plays, self.static)
+
+    @property
+    def _may_filter(self) -> bool:
+        if self._dynamics == "auto":
+            return self._clocked and max(map(len, self._given)) >= _FEWEST_DYNAMIC_ROWS
+        return self._dynamics != "none"
+
+    def _filtered(self, block: Hysteresis, basis: Basis, settings: dict[str, Any]) -> dict[str, Any]:
+        sample: Sequence[Record] = shortened(self.records)
+        block = (series.with_delay if self._dynamics == "delay" else series.with_filter)(block, basis, sample)
+        block = series.with_effects(block, basis, sample) if block.extras else block
+        found = {name: getattr(block, name) for name in ("delay", "numerator", "denominator", "effects")}
+        return settings | found | {"period": self._period or 1.0}
+
+    @staticmethod
+    def _coarse(settings: dict[str, Any]) -> Preisach:
+        return Preisach(table=np.zeros((_COARSE_CELLS + 1, _COARSE_CELLS + 1)), **settings)
+
+
+def fit_hysteresis(
+    records: Records,
+    model: str = "preisach",
+    *,
+    initial: str | ArrayLike | None = None,
+    dynamics: str = "auto",
+    **options: Any,
+) -> Hysteresis:
+    """Fit one of `MODELS` to a `Record` or several, and return it as a block that starts as the first record does.
+
+    `initial` is the state before each record that states none; left out, the best of "low", "high" and "demagnetised"
+    is found. `dynamics` puts a "delay", a "filter" with a delay, or "none" after a rate-independent model; "auto" keeps
+    a filter if it cuts the error on held-out branches by a fifth. docs/hysteresis.md lists each model's options.
+    """
+    return Identification(records, initial, dynamics).fit(model, **options)

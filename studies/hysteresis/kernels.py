@@ -1,0 +1,86 @@
+"""Fitting the rate-dependent LS-SVM model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from twinloop.blocks.hysteresis import KernelHysteresis
+from twinloop.errors import ModelError
+from twinloop.fields import Array
+from twinloop.studies.hysteresis.prediction import replay, rmse
+from twinloop.studies.hysteresis.records import Record, Records, as_records, counted, hold_out, shortened
+from twinloop.studies.learning.lssvm import DEFAULT_LANDMARKS, KernelModel, fit_lssvm, tune_lssvm
+from twinloop.studies.learning.samples import range_scaling
+
+_KNEES_IN_RANGE = 8
+_MOST_EXACT_ROWS = 400  # Every row becomes a kernel that each step evaluates.
+_TUNING_ROWS = 4000
+
+
+def kernel_features(block: KernelHysteresis, records: Sequence[Record]) -> Array:
+    """The features that the block computes at the rows that count, but with the measured output fed back."""
+    parts = []
+    for record in records:
+        rows = np.array(replay(block, record, ["model.features"])["model.features"].values[1:])
+        if block.feedback:
+            rows[:, -1] = np.append(record.y[0], record.y[:-1])
+        parts.append(rows[record.begin :])
+    return np.vstack(parts)
+
+
+def fit_kernels(
+    settings: dict[str, Any],
+    records: Sequence[Record],
+    *,
+    feedback: bool = False,
+    turning_point: str = "stack",
+    gamma: float | None = None,
+    sigma: float | None = None,
+    landmarks: int | None = None,
+    validation: Records | None = None,
+    particles: int = 10,
+    iterations: int = 10,
+    seed: int = 0,
+) -> KernelHysteresis:
+    """Unless both are given, γ and σ are tuned by their free-run error on `validation`, or on a part held out."""
+    if (gamma is None) != (sigma is None):
+        raise ModelError("Give both gamma and sigma, or neither to have them tuned.")
+    count = 3 + len(settings["extras"]) + feedback
+    blank = KernelHysteresis(
+        centres=np.zeros((count, 1)),
+        coefficients=[0.0],
+        ranges=[[0.0, 1.0]] * count,
+        knee=(settings["upper"] - settings["lower"]) / _KNEES_IN_RANGE,
+        turning_point=turning_point,
+        feedback=feedback,
+        initial_output=records[0].y[0],
+        **settings,
+    )
+    x, y = kernel_features(blank, records), counted(records, "y")
+    scaling = range_scaling(x, low=0.0)
+    landmarks = DEFAULT_LANDMARKS if landmarks is None and len(x) > _MOST_EXACT_ROWS else landmarks
+    ranges = np.column_stack([scaling.offset, scaling.offset + scaling.scale])
+
+    def block_of(model: KernelModel) -> KernelHysteresis:
+        return blank.replace(
+            centres=model.centres, coefficients=model.coefficients, offset=model.bias, sigma=model.sigma, ranges=ranges
+        )
+
+    if gamma is not None and sigma is not None:
+        return block_of(fit_lssvm(x, y, gamma=gamma, sigma=sigma, landmarks=landmarks, scaling=scaling))
+
+    train, held = hold_out(records) if validation is None else (records, as_records(validation))
+    held = shortened(held)
+    held_x, held_y = kernel_features(blank, held), counted(held, "y")
+
+    def error(model: KernelModel) -> float:
+        return rmse(block_of(model), held) if feedback else float(np.linalg.norm(model.predict(held_x) - held_y))
+
+    train_x = kernel_features(blank, train) if validation is None else x
+    rows = np.linspace(0, len(train_x) - 1, min(len(train_x), _TUNING_ROWS)).astype(int)
+    search: dict[str, Any] = {"particles": particles, "iterations": iterations, "seed": seed}
+    tuned = tune_lssvm(train_x[rows], counted(train, "y")[rows], error, landmarks=landmarks, scaling=scaling, **search)
+    # γ weighs a sum over rows, so it shrinks as they grow. Feedback can turn a small change into a large one.
+    whole = fit_lssvm(x, y, gamma=tuned.gamma * len(rows) / len(x), sigma=tuned.sigma, landmarks=landmarks, scaling=scaling)
+    return block_of(min(whole, tuned, key=error))
