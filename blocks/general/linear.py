@@ -145,15 +145,12 @@ class _Ratio(Block):
             self.forward[k] = self.numerator[k - padding] / self.denominator[0] if k >= padding else 0.0
             self.backward[k] = self.denominator[k] / self.denominator[0]
 
-    def response(self) -> float:
-        """The output."""
-        free = self.x[0] if len(self.x) > 0 else 0.0
-        if self.direct:
-            return float(free + self.forward[0] * self.u)
-        return float(free)
+    def free(self) -> float:
+        """The part of the output that comes from the state."""
+        return float(self.x[0]) if len(self.x) > 0 else 0.0
 
     def output(self, t: float) -> None:
-        self.y = self.response()
+        self.y = self.free() + self.forward[0] * self.u if self.direct else self.free()
 
 
 class TransferFunction(_Ratio):
@@ -167,7 +164,7 @@ class TransferFunction(_Ratio):
                 self.pace = abs(self.backward[k]) ** (1.0 / k)
 
     def derivative(self, t: float, rate: Self) -> None:
-        y, scale, slowness = self.response(), 1.0, 1.0 / self.pace
+        y, scale, slowness = self.free() + self.forward[0] * self.u, 1.0, 1.0 / self.pace
         for k in range(len(self.x)):
             chained = self.pace * self.x[k + 1] if k + 1 < len(self.x) else 0.0
             rate.x[k] = chained + scale * (self.forward[k + 1] * self.u - self.backward[k + 1] * y)
@@ -180,7 +177,7 @@ class DiscreteTransferFunction(_Ratio):
     x: Array = Memory(0.0, shape=_order)
 
     def update(self, t: float) -> None:
-        y = self.response()
+        y = self.free() + self.forward[0] * self.u
         for k in range(len(self.x)):
             chained = self.x[k + 1] if k + 1 < len(self.x) else 0.0
             self.x[k] = chained + self.forward[k + 1] * self.u - self.backward[k + 1] * y
