@@ -1,0 +1,76 @@
+"""What one cell of a table holds."""
+
+import enum
+import math
+import re
+from collections.abc import Iterable
+
+from twinloop.errors import FileError
+from twinloop.results.measured.labels import tidy
+
+_MISSING = re.compile(r"|[-+]?nan|n/?a|null|none|\*+|-{1,3}|#[a-z/0]+[!?]?", re.IGNORECASE)
+_STAMP = re.compile(r"(\d{1,4}[-./]\d\d?[-./]\d{1,4})?[ T]?(\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M|Z|[-+]\d\d:?\d\d)?)?")
+_OTHER_MARK = {".": ",", ",": "."}
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def _number_pattern(mark: str) -> re.Pattern[str]:
+    # 1,234 alone is not taken for thousands: only spaces, or a decimal mark after them, make that certain.
+    grouped = rf"\d{{1,3}}([ ']\d{{3}})+([{mark}]\d*)?|\d{{1,3}}([{_OTHER_MARK[mark]}]\d{{3}})+[{mark}]\d+"
+    return re.compile(rf"[-+]?((\d+([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?|{grouped})")
+
+
+_NUMBER = {mark: _number_pattern(mark) for mark in _OTHER_MARK}
+
+
+class Holds(enum.Enum):
+    """The kinds of cell. Dates and times of day count as values."""
+
+    NOTHING = enum.auto()
+    VALUE = enum.auto()
+    TEXT = enum.auto()
+
+
+def clean(cell: object) -> str:
+    """A cell as plain text."""
+    return tidy(str(cell)).replace("\N{MINUS SIGN}", "-")
+
+
+def is_stamp(text: str) -> bool:
+    """Whether text is a date, a time of day or both."""
+    return bool(text[:1].isdigit() and _STAMP.fullmatch(text))
+
+
+def holds(cell: object) -> Holds:
+    """The kind of a cell, whichever decimal mark it uses."""
+    text = clean(cell)
+    if _MISSING.fullmatch(text):
+        return Holds.NOTHING
+    if isinstance(cell, bool) or any(pattern.fullmatch(text) for pattern in _NUMBER.values()) or is_stamp(text):
+        return Holds.VALUE
+    return Holds.TEXT
+
+
+def number(cell: object, decimal: str) -> float | None:
+    """The number in a cell: NaN if it is missing, and None if it holds something else."""
+    if isinstance(cell, int | float):
+        return float(cell)
+    text = clean(cell)
+    if _NUMBER[decimal].fullmatch(text):
+        return float(re.sub(f"[ '{_OTHER_MARK[decimal]}]", "", text).replace(",", "."))
+    return math.nan if _MISSING.fullmatch(text) else None
+
+
+def decimal_mark(cells: Iterable[object], *, commas_likely: bool = False) -> str:
+    """The decimal mark that most cells use. Refuses a table in which every mark might separate thousands."""
+    texts = [clean(cell) for cell in cells if isinstance(cell, str)]
+    marked = {mark: [text for text in texts if mark in text and _NUMBER[mark].fullmatch(text)] for mark in _OTHER_MARK}
+    certain = {mark: sum(not _MAYBE_THOUSANDS.fullmatch(text) for text in marked[mark]) for mark in marked}
+    if any(certain.values()):
+        return max(certain, key=certain.__getitem__)
+    if doubtful := marked[","] or (marked["."] if commas_likely else []):
+        raise FileError(
+            f"the mark in {doubtful[0]!r} may be a decimal mark or separate thousands. "
+            "Give decimal=',' or decimal='.', or save the file without thousands separators."
+        )
+    return "."

@@ -1,0 +1,72 @@
+"""Column headings: the name, the unit, and whether they mean time."""
+
+import re
+import unicodedata
+
+from twinloop import units
+from twinloop.errors import ModelError
+
+_BRACKETED = re.compile(r"(.*?)\s*(?:\(([^()]*)\)|\[([^\[\]]*)\])")
+_AFTER_SLASH = re.compile(r"(.+?) / (\S+)")
+# Only suffixes that can hardly mean anything else: x_m may be a measured x, and x_A an austenite fraction.
+_SUFFIXED = re.compile(r"(.+)_(s|ms|us|deg|rad|mm|um|V|mV|mA|N|kN|Pa|kPa|MPa|K|degC|W|Hz)")
+_TIME = re.compile(r"((relative|elapsed|test|total)[ _]?)?time|time[ _]?stamp|date[ _/]?time|tout|zeit|temps|tiempo")
+_GARBLED = "garbled_"  # Pint would skip the replacement character, and read micrometres as metres.
+_SPELLINGS = {
+    **dict.fromkeys(("c", "°c", "oc", "degc", "deg c", "deg. c", "celsius"), "degC"),
+    **dict.fromkeys(("°f", "degf", "deg f"), "degF"),
+    **dict.fromkeys(("°", "deg", "degree", "degrees"), "deg"),
+    **dict.fromkeys(("v", "volt", "volts"), "V"),
+    **dict.fromkeys(("amp", "amps", "ampere"), "A"),
+    **dict.fromkeys(("n", "newton", "newtons"), "N"),
+    **dict.fromkeys(("sec", "secs", "second", "seconds"), "s"),
+    **dict.fromkeys(("ohm", "ohms"), "ohm"),
+    **dict.fromkeys(("-", "strain"), "1"),
+}
+
+
+def tidy(text: str) -> str:
+    """Text without stray spaces or full-width characters. Superscripts become powers."""
+    return " ".join(unicodedata.normalize("NFKC", text.replace("²", "^2").replace("³", "^3")).split())
+
+
+def spell_unit(text: str) -> str:
+    """A unit as an instrument writes it, in the spelling that twinloop uses."""
+    text = tidy(text).replace("\ufffd", _GARBLED)
+    if (match := _BRACKETED.fullmatch(text)) and not match[1]:
+        text = (match[2] or match[3] or "").strip()
+    return _SPELLINGS.get(text.casefold(), text)
+
+
+def is_unit(text: str) -> bool:
+    """Whether text names a unit. One garbled by the wrong encoding counts, so that it is never taken for none."""
+    if _GARBLED in text:
+        return True
+    try:
+        units.conversion(text, f"({text})")
+    except ModelError:
+        return False
+    return bool(text)
+
+
+def split_label(label: str) -> tuple[str, str]:
+    """The name and unit in a heading such as "Load (N)", "Load [N]", "F / N" or "load_N"."""
+    for pattern in (_BRACKETED, _AFTER_SLASH, _SUFFIXED):
+        if (match := pattern.fullmatch(label)) and match[1]:
+            written = match[match.lastindex or 0]
+            if not written.isdigit() and is_unit(spell_unit(written)):
+                return match[1], spell_unit(written)
+    return label, ""
+
+
+def names_time(name: str) -> bool:
+    """Whether a column of this name holds time. A capital T is more often a temperature."""
+    return name == "t" or bool(_TIME.fullmatch(name.casefold()))
+
+
+def seconds_in(unit: str) -> float | None:
+    """The seconds in one `unit`, or None if it is not a unit of time. No unit means seconds."""
+    try:
+        return units.conversion(unit.lower(), "s")[0]
+    except ModelError:
+        return None

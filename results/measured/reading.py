@@ -1,0 +1,92 @@
+"""`read`: any measured file."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from twinloop import units as unit_strings
+from twinloop.errors import FileError, ModelError, TwinloopError
+from twinloop.results.measured.arrays import read_hdf5, read_matlab
+from twinloop.results.measured.column import Column
+from twinloop.results.measured.labels import is_unit, spell_unit
+from twinloop.results.measured.labview import read_lvm, read_tdms
+from twinloop.results.measured.measurements import Measurements, find_column, naming
+from twinloop.results.measured.spreadsheets import read_workbook
+from twinloop.results.measured.text import read_text
+
+LARGEST_FILE = 2_000_000_000
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    time: str | int | None = None,
+    rate: float | str | None = None,
+    units: Mapping[str | int, str] | None = None,
+    sheet: str | int | None = None,
+    header: int | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Measurements:
+    """Read delimited text, a workbook, or a MATLAB, LabVIEW or HDF5 file.
+
+    The options are for what the file leaves unsaid: the `time` column or a `rate` in hertz, `units` by column, the
+    `sheet`, the row number of the `header` (0 for none), the `decimal` mark and the text's `encoding`.
+    """
+    path = Path(path)
+    if time is not None and rate is not None:
+        raise ModelError("Give either time= or rate=, not both.")
+    if decimal not in (None, ".", ","):
+        raise ModelError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if header is not None and header < 0:
+        raise ModelError(f"header is a row number counted from 1, or 0 for none, not {header}.")
+    step = None if rate is None else _step(rate)
+    with naming(path):
+        columns = _columns(path, sheet, header, decimal, encoding)
+        if not columns:
+            raise FileError("it holds no columns of numbers. From MATLAB, save plain arrays or structs, not objects.")
+        for key, unit in (units or {}).items():
+            if not is_unit(spell_unit(unit)):
+                raise ModelError(f"{unit!r}, given for column {key!r}, is not a unit. Write it like 'mm' or 'degC'.")
+            find_column(columns, key).unit = spell_unit(unit)
+        clock = None if time is None else find_column(columns, time)
+    evenly = {count: Column.even_times(count, step) for count in {len(each.cells) for each in columns} if step}
+    for column in columns:
+        column.clock = clock or evenly.get(len(column.cells), column.clock)
+    return Measurements(path, columns)
+
+
+def _step(rate: float | str) -> float:
+    value, unit = unit_strings.split(rate)
+    hertz = float(unit_strings.convert(value, unit, "Hz"))
+    if not 0 < hertz < math.inf:
+        raise ModelError(f"rate must be above 0 Hz, not {rate!r}.")
+    return 1 / hertz
+
+
+def _columns(
+    path: Path, sheet: str | int | None, header: int | None, decimal: str | None, encoding: str | None
+) -> list[Column]:
+    if not path.is_file():
+        raise FileError("there is no such file.")
+    if path.stat().st_size > LARGEST_FILE:
+        raise FileError(f"it is larger than {LARGEST_FILE / 1e9:g} GB. Save the part that you need.")
+    try:
+        match path.suffix.lower():
+            case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+                return read_workbook(path, sheet, header, decimal)
+            case ".mat":
+                return read_matlab(path)
+            case ".h5" | ".hdf5" | ".hdf":
+                return read_hdf5(path)
+            case ".lvm":
+                return read_lvm(path, encoding)
+            case ".tdms":
+                return read_tdms(path)
+            case _:
+                return read_text(path, header, decimal, encoding)
+    except TwinloopError:
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        raise FileError(f"it is damaged, or not what its extension says ({error}).") from error

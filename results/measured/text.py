@@ -1,0 +1,108 @@
+"""Delimited text: CSV and its relatives."""
+
+import csv
+import io
+import re
+from collections import Counter
+from pathlib import Path
+
+from twinloop.errors import FileError
+from twinloop.results.measured.cells import Holds, decimal_mark, holds
+from twinloop.results.measured.column import Column
+from twinloop.results.measured.tables import ROWS_EXAMINED, Layout, find_layout, table_columns
+
+_SPACES = r"\s+"
+_LINES_FOR_SEPARATOR = 60
+
+
+def read_text(path: Path, header: int | None, decimal: str | None, encoding: str | None) -> list[Column]:
+    """The columns of a text file."""
+    import pandas as pd
+
+    text = re.sub(r"\r+\n|\r", "\n", path.read_bytes().decode(encoding or "utf-8-sig", errors="replace"))
+    if "\0" in text[:10_000]:
+        raise FileError("it is not UTF-8 text. If it was saved as Unicode text, give encoding='utf-16'.")
+    lines = text.split("\n", ROWS_EXAMINED)[:ROWS_EXAMINED]
+    separator = _separator(lines, decimal)
+    head = [_split(line, separator) for line in lines]
+    layout = find_layout(head, header)
+    sample = [row for row in head[layout.start :] if Holds.VALUE in map(holds, row)]
+    width = Counter(map(len, sample)).most_common(1)[0][0]
+    if separator == _SPACES:
+        for row in (layout.names, layout.units):
+            if row is not None:
+                head[row] = _spaced_headings(lines[row], width)
+    width = _checked_width(head, layout, separator, width)
+    decimal = decimal or decimal_mark((cell for row in sample for cell in row), commas_likely=separator == ";")
+    body = text.split("\n", layout.start)[-1]
+    if separator in (",", _SPACES):
+        _refuse_shifted_rows(body, layout.start + 1, separator, width)
+    # pandas sizes the table by its first line, so give it one with room for every separator of the longest.
+    room = width if separator == _SPACES else 1 + max(line.count(separator) for line in io.StringIO(body))
+    frame = pd.read_csv(
+        io.StringIO((" " if separator == _SPACES else separator).join(map(str, range(room))) + "\n" + body),
+        sep=separator,
+        decimal=decimal,
+        usecols=range(min(width, room)),
+        index_col=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    blank = [not line.strip(' \t\n,;|"') for line in io.StringIO(body)]
+    if len(blank) != len(frame):
+        raise FileError("a quoted cell runs over several lines. Close its quote, or take out its line breaks.")
+    return table_columns(head, layout, [frame[name].to_numpy() for name in frame], blank, decimal)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == _SPACES:
+        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|[^ \t]+', line)]
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
+    """A tab, semicolon or bar if most rows have one; else whichever of commas and spaces leaves more numbers."""
+    lines = [line.strip() for line in lines if re.search(r"\d", line)]
+    lines = lines[len(lines) // 2 :][-_LINES_FOR_SEPARATOR:]
+
+    def share_of_values(separator: str) -> float:
+        kinds = Counter(holds(cell) for line in lines for cell in _split(line, separator))
+        return kinds[Holds.VALUE] / max(kinds[Holds.VALUE] + kinds[Holds.TEXT], 1)
+
+    for separator in "\t;|":
+        rows = [_split(line, separator) for line in lines if separator in line]
+        if 2 * sum(bool(set(map(holds, row[1:])) - {Holds.TEXT}) for row in rows) > len(lines):
+            return separator
+    return max((_SPACES, ",") if decimal == "," else (",", _SPACES), key=share_of_values)
+
+
+def _spaced_headings(line: str, width: int) -> list[str]:
+    """Headings may hold spaces themselves. If no way of splitting gives one a column, the columns go unnamed."""
+    line = line.lstrip("#% ").strip()
+    ways = (_split(line, _SPACES), re.split(r"\s+(?![\s(\[])", line), re.split(r"\s{2,}|\t", line))
+    return next((way for way in ways if len(way) == width), [])
+
+
+def _checked_width(head: list[list[str]], layout: Layout, separator: str, typical: int) -> int:
+    """The number of columns. With commas, the headings limit it, since a comma in a number would add one."""
+    named = 0 if layout.names is None else len(head[layout.names])
+    if separator == ",":
+        return named or typical
+    return typical if separator == _SPACES else max(named, *map(len, head[layout.start :]))
+
+
+def _refuse_shifted_rows(body: str, first_row: int, separator: str, width: int) -> None:
+    """A cell too many, or with spaces one too few, would move values into the wrong columns."""
+    for row, line in enumerate(io.StringIO(body), first_row):
+        if separator == ",":
+            if line.count(",") < width or not any(cell.strip() for cell in _split(line, ",")[width:]):
+                continue
+            advice = "If numbers hold commas, save the file with semicolons or tabs between its cells."
+        else:
+            if len(line.split()) == width or len(_split(line.strip(), separator)) == width:
+                continue
+            advice = "With spaces between cells, write NaN for a missing value."
+        found = _split(line.strip(), separator)
+        if Holds.VALUE in map(holds, found):
+            raise FileError(f"row {row} has {len(found)} cells, but the table has {width}. {advice}")
