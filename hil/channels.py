@@ -1,0 +1,119 @@
+"""What the guard remembers of each sensor and actuator during a run, and the rules that concern only one."""
+
+import collections
+import math
+from collections.abc import Sequence
+
+from twinloop.hil.rig import Rig
+
+
+class FaultError(Exception):
+    """A cause for a trip."""
+
+
+class Reading:
+    """A sensor's last good value, and when it arrived."""
+
+    def __init__(self, rig: Rig, path: str, rate_factor: float) -> None:
+        self.path = path
+        self.sensor = sensor = rig.sensors[path]
+        driver, (inputs, _) = rig.devices[sensor.device], rig.channels(sensor.device)
+        self.pulsed = rig.pulsed(sensor)
+        self.max_age = sensor.max_age or 5 * driver.period / rate_factor + driver.timeout
+        self.offset = sensor.offset
+        self.raw = self.value = math.nan
+        self.arrived = -math.inf
+        self.fresh = False
+        self._column = inputs.index(sensor.channel)
+        self._divisor = inputs.index(sensor.over) if sensor.over else None
+        self._gain, (self._low, self._high) = sensor.gain, sensor.span
+
+    def take(self, samples: Sequence[float | None], now: float) -> bool:
+        """Keep this sensor's sample, if there is one, and say whether all is well with it."""
+        raw = samples[self._column]
+        if self._divisor is not None and raw is not None:
+            divisor = samples[self._divisor]
+            raw = None if divisor is None else raw / divisor if divisor else math.nan
+        self.fresh = raw is not None
+        if raw is None:
+            return now - self.arrived <= self.max_age
+        self.raw, self.arrived = raw, now
+        if not math.isfinite(raw):
+            self.fresh = False
+            return False
+        value = self.value = self._gain * raw + self.offset
+        return self._low <= value <= self._high
+
+    def problem(self, now: float) -> str:
+        """What is wrong with the reading, or ""."""
+        if self.arrived == -math.inf:
+            return f"{self.path} has given no valid reading"
+        if now - self.arrived > self.max_age:
+            return f"{self.path} is stale: its last valid reading is {now - self.arrived:.3g} s old"
+        if not math.isfinite(self.raw):
+            return f"{self.path} read {self.raw}"
+        if not self._low <= self.value <= self._high:
+            return (
+                f"{self.path} read {self.sensor.show(self.value)}, "
+                f"outside its range of {self._low:g} to {self.sensor.show(self._high)}"
+            )
+        return ""
+
+
+class Command:
+    """An actuator's value in force, and the heat that it has given."""
+
+    def __init__(self, rig: Rig, path: str) -> None:
+        self.path = path
+        self.actuator = actuator = rig.actuators[path]
+        self.channel = rig.channel(actuator)
+        duty = rig.sensing_duty(actuator)
+        self.least = max(actuator.min, actuator.from_raw(duty)) if duty else actuator.min
+        self.idle = max(actuator.safe, self.least)
+        """The value nearest to safe that it can have while armed."""
+        self.applied = actuator.safe
+        self.clamps = 0
+        self.ramp_until = -math.inf
+        self.heats = actuator.max_heat is not None or actuator.max_on_time is not None
+        switch = self.channel.step >= self.channel.high - self.channel.low
+        share = math.inf if switch else rig.devices[actuator.device].period / rig.transfer_time
+        self._stride = share * (actuator.max - actuator.min)
+        self._heat: collections.deque[tuple[float, float]] = collections.deque()
+        self._idle_at = math.inf
+
+    def limited(self, t: float, requested: float) -> float:
+        """The value to apply for a finite request."""
+        if t < self.ramp_until:
+            requested = min(max(requested, self.applied - self._stride), self.applied + self._stride)
+        return (
+            self.least if requested < self.least else self.actuator.max if requested > self.actuator.max else requested
+        )
+
+    def raw(self, value: float) -> float:
+        """The number for the channel, which rounding must not take out of its range."""
+        raw, channel = self.actuator.to_raw(value), self.channel
+        return channel.low if raw < channel.low else channel.high if raw > channel.high else raw
+
+    def account(self, now: float) -> None:
+        """Add the time since the last call, at the value in force, to the limits on heat and on-time."""
+        actuator, history = self.actuator, self._heat
+        if self.applied in (self.idle, actuator.safe) or now < self._idle_at:
+            self._idle_at = now
+        if actuator.max_heat is not None and actuator.heat_window is not None:
+            before, total = history[-1] if history else (now, 0.0)
+            history.append((now, total + self._mean_square() * (now - before)))
+            while len(history) > 1 and history[1][0] <= now - actuator.heat_window:
+                history.popleft()
+            if (heat := history[-1][1] - history[0][1]) > actuator.max_heat:
+                raise FaultError(
+                    f"{self.path} gave {heat:.4g} ({actuator.unit or 1})²·s in {actuator.heat_window:g} s, "
+                    f"over its max_heat of {actuator.max_heat:g}"
+                )
+        if actuator.max_on_time is not None and now - self._idle_at > actuator.max_on_time:
+            raise FaultError(f"{self.path} was on for longer than its max_on_time of {actuator.max_on_time:g} s")
+
+    def _mean_square(self) -> float:
+        if not self.channel.pwm:
+            return self.applied**2
+        duty, off = self.actuator.to_raw(self.applied), self.actuator.offset
+        return duty * (self.actuator.gain + off) ** 2 + (1 - duty) * off**2

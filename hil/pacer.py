@@ -1,0 +1,108 @@
+"""`Pacer`: soft real time, with its lateness measured."""
+
+import collections
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from twinloop.errors import ModelError
+
+SPIN = 300e-6
+"""The last part of a wait is spent spinning, since a sleep wakes this much too late."""
+_LONGEST_SLEEP = 0.05
+
+
+class Pacer:
+    """A clock for `simulate` that runs `rate_factor` simulated seconds in each real one.
+
+    Deadlines are absolute, so errors do not add up. A step that is late by more than half the shortest period
+    is an overrun: the schedule then slips by that much, so that no burst of steps follows.
+    """
+
+    def __init__(
+        self,
+        rate_factor: float = 1.0,
+        *,
+        now: Callable[[], float] = time.perf_counter,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        if not isinstance(rate_factor, int | float) or not 0 < rate_factor < math.inf:
+            raise ModelError(f"rate_factor is {rate_factor!r}, but must be a finite number above 0.")
+        self.rate_factor, self.now, self.sleep = rate_factor, now, sleep
+        self.while_waiting: Callable[[], object] = lambda: None
+        """Called every 50 ms of a long wait."""
+        self._simulation: Any = None
+        self.begin(math.inf)
+
+    def begin(self, period: float) -> None:
+        """Forget the figures so far, and judge overruns by this period."""
+        self._allowance = period / self.rate_factor / 2
+        self._origin: float | None = None
+        self._microseconds: dict[int, int] = collections.defaultdict(int)
+        self.lateness = self.worst_lateness = 0.0
+        self.overruns = self.overruns_in_a_row = 0
+
+    def restart(self) -> None:
+        """Make the next step due at once, after a pause that was meant."""
+        self._origin, self.overruns_in_a_row = None, 0
+
+    def start(self, simulation: Any) -> None:
+        """Take the shortest period from the simulation's blocks."""
+        periods = [block.period for block in simulation.scenario.blocks.values() if block.sampled]
+        if not periods:
+            raise ModelError("A run is paced at its hits, but no block has a period. Use twinloop.hil.simulate.")
+        self._simulation = simulation
+        self.begin(min(periods))
+
+    def wait(self, t: float) -> None:
+        """Return when `t` seconds of the run are due."""
+        now = self.now
+        present = now()
+        if self._origin is None:
+            self._origin = present - t / self.rate_factor
+            due = present
+        else:
+            due = self._origin + t / self.rate_factor
+        while due - present > _LONGEST_SLEEP + SPIN:
+            self.sleep(_LONGEST_SLEEP)
+            self.while_waiting()
+            present = now()
+        if due - present > SPIN:
+            self.sleep(due - present - SPIN)
+        while present < due:
+            present = now()
+        late = self.lateness = present - due
+        self._microseconds[int(late * 1e6) if late < 1e-3 else int(float(f"{late * 1e6:.3g}"))] += 1
+        if late > self.worst_lateness:
+            self.worst_lateness = late
+        if late > self._allowance:
+            self._origin += late
+            self.overruns += 1
+            self.overruns_in_a_row += 1
+        else:
+            self.overruns_in_a_row = 0
+
+    def stop(self) -> None:
+        """Put the figures in the run's events."""
+        self._simulation.note(self.summary(), source="pacer")
+
+    @property
+    def steps(self) -> int:
+        """The number of steps paced."""
+        return sum(self._microseconds.values())
+
+    def percentile(self, percent: float) -> float:
+        """The lateness in seconds that this share of the steps kept within, to a microsecond or three digits."""
+        wanted = self.steps * percent / 100
+        for microseconds, count in sorted(self._microseconds.items()):
+            if (wanted := wanted - count) <= 0:
+                return microseconds * 1e-6
+        return 0.0
+
+    def summary(self) -> str:
+        """The figures in one line."""
+        return (
+            f"{self.steps} steps, {self.overruns} overruns; lateness {self.percentile(99) * 1e6:.0f} µs "
+            f"at the 99th percentile and {self.worst_lateness * 1e6:.0f} µs at worst"
+        )

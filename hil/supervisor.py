@@ -1,0 +1,149 @@
+"""`Supervisor`: the clock of a session. Before each hit it paces, acts on requests, and has the guard read."""
+
+import collections
+import contextlib
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from twinloop.errors import Interrupted, ModelError, SimulationError
+from twinloop.hil.driver import DeviceError
+from twinloop.hil.guard import Guard, Tripped
+from twinloop.hil.pacer import Pacer
+from twinloop.hil.swapping import GUARD, Swapped
+
+STOPPED = "stopped by the user"
+_SWITCH_INTERVAL = 50e-6
+"""How long another thread may keep the interpreter from the loop; Python's own default is 5 ms."""
+_OBSERVER_PERIOD = 0.02
+
+
+class Finished(SimulationError):
+    """The user ended the run before its time."""
+
+
+class Supervisor:
+    """Opens the devices once everything is compiled, arms them at the first hit, and closes them at the end."""
+
+    def __init__(self, swapped: Swapped, pacer: Pacer, hold_on_trip: bool) -> None:
+        self.pacer, self.hold_on_trip = pacer, hold_on_trip
+        self.guard = Guard(swapped.rig, pacer.rate_factor, pacer.now)
+        self.requests: collections.deque[Callable[[], object]] = collections.deque([self._arm])
+        """What other threads want done in the loop."""
+        self.observer: Callable[[float, Any], object] | None = None
+        self.started = threading.Event()
+        self.signal = 0
+        self.start_disarmed = self.stopping = False
+        self._swapped = swapped
+        self._limits = [(name, limit, *limit.span) for name, limit in swapped.watched.items()]
+        self._slowest = max(block.period for block in swapped.scenario.blocks.values())
+        self._simulation: Any = None
+        self._observe_at = 0.0
+        self.cleanup = contextlib.ExitStack()
+
+    def start(self, simulation: Any) -> None:
+        """Open the devices, with their outputs safe."""
+        self._simulation = simulation
+        self.pacer.start(simulation)
+        self.pacer.while_waiting = self._attend
+        gc.freeze()  # A full collection would otherwise stall the loop to look through numba.
+        self.cleanup.callback(gc.unfreeze)
+        self.cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        self.guard.open(self._swapped.period)
+        self.cleanup.callback(self.guard.close)
+
+    def wait(self, t: float) -> None:
+        """Return when `t` is due, with the devices read."""
+        pacer, guard = self.pacer, self.guard
+        if self.requests or self.signal or guard.notes or not guard.armed:
+            self._attend()
+        if self.observer is not None and pacer.now() >= self._observe_at:
+            self._observe_at = pacer.now() + _OBSERVER_PERIOD
+            self.observer(t, self._simulation)
+        pacer.wait(t)
+        if pacer.overruns_in_a_row or pacer.lateness > guard.rig.longest_stall:
+            guard.judge_lateness(t, pacer.lateness, pacer.overruns_in_a_row)
+        guard.sense(t)
+
+    def stop(self) -> None:
+        """Make the outputs safe, close the devices, and put the figures in the log."""
+        self.stopping = True
+        self.cleanup.close()
+        for command in self.guard.commands:
+            if command.clamps:
+                self.guard.note(f"{command.path} was clamped to its limits in {command.clamps} steps")
+        if self.guard.commands:
+            self.guard.note(f"closed. {self.guard.state()}")
+        self._write_notes()
+        self.pacer.stop()
+
+    def watch(self, values: Sequence[float]) -> None:
+        """Trip if a watched signal is outside its limit."""
+        for value, (name, limit, low, high) in zip(values, self._limits, strict=True):
+            if not low <= value <= high:
+                self.guard.trip(f"{name} is {limit.show(value)}, outside its limits of {low:g} to {limit.show(high)}")
+
+    def failure(self) -> Tripped | None:
+        """Why the run must end in an error, if it must."""
+        trips = self.guard.trips
+        if trips and not (self.guard.armed or self.hold_on_trip or trips[-1].cause == STOPPED):
+            return Tripped(f"The guard tripped at {trips[-1].time:g} s: {trips[-1].cause}. {self.guard.state()}")
+        return None
+
+    def change(self, path: str, value: Any) -> None:
+        """Set a parameter, and ramp the commands that follow."""
+        try:
+            self._simulation[path] = value
+        except ModelError as error:
+            self.guard.note(f"{path} was not changed: {error}")
+        else:
+            self._ramp()
+
+    def rearm(self, trips_seen: int) -> None:
+        """Arm again, unless there has been a trip that the user had not seen when asking."""
+        if self.guard.armed or len(self.guard.trips) > trips_seen:
+            return
+        try:
+            self.guard.arm()
+        except DeviceError as error:
+            self.guard.note(str(error))
+        else:
+            self.guard.note("re-armed")
+            self._ramp()
+        self.pacer.restart()
+
+    def finish(self) -> None:
+        """End the run here."""
+        raise Finished("The user finished the run.")
+
+    def _arm(self) -> None:
+        if self.start_disarmed:
+            self.guard.refresh()
+        else:
+            self.guard.arm()
+        if self.start_disarmed:  # Asked for before the arming, or during it.
+            self.guard.trip(STOPPED)
+        self.started.set()
+
+    def _attend(self) -> None:
+        if self.signal:
+            name = signal.Signals(self.signal).name
+            self.guard.trip(f"the process received {name}")
+            raise Interrupted(f"Stopped by {name}. {self.guard.state()}")
+        while self.requests:
+            self.requests.popleft()()
+        self._write_notes()
+        if failure := self.failure():
+            raise failure
+
+    def _write_notes(self) -> None:
+        while self.guard.notes:
+            self._simulation.note(self.guard.notes.popleft(), source=GUARD)
+
+    def _ramp(self) -> None:
+        # A slow block passes a change on as much as one of its periods later.
+        self.guard.ramp(self._simulation.time + self._slowest + self.guard.rig.transfer_time)

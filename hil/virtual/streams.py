@@ -1,0 +1,197 @@
+"""Virtual devices that talk over a stream of bytes: an Arduino, a SCPI supply, and a sensor that prints lines."""
+
+import collections
+import contextlib
+import math
+import os
+import re
+import select
+import socket
+import threading
+import time
+from typing import Any
+
+from twinloop.hil.drivers import arduino
+from twinloop.hil.drivers.arduino import Request
+from twinloop.hil.virtual.terminals import LOOPBACK, TICK, FarEnd, Terminals
+
+_CHUNK = 4096
+
+
+class StreamEnd(FarEnd):
+    """Serves one client at a time, on a loopback socket or on a pty."""
+
+    def __init__(self, terminals: Terminals, pty: bool = False) -> None:
+        super().__init__(terminals)
+        self.received = bytearray()
+        self._resources = contextlib.ExitStack()
+        self._listener: socket.socket | None = None
+        self._client: Any = None
+        if pty:
+            import tty
+
+            near, far = os.openpty()
+            tty.setraw(far)
+            os.set_blocking(near, False)
+            self._resources.callback(os.close, far)
+            self._client = os.fdopen(near, "r+b", buffering=0)
+            self.address = self.locate(os.ttyname(far), 0)
+        else:
+            self._listener = self._resources.enter_context(socket.create_server((LOOPBACK, 0)))
+            self.address = self.locate("", self._listener.getsockname()[1])
+        self._thread = threading.Thread(target=self._serve, name="twinloop virtual device", daemon=True)
+        self._thread.start()
+
+    def locate(self, pty: str, port: int) -> dict[str, Any]:
+        """The driver's settings for a pty, or else a port on loopback."""
+        return {"port": pty or f"socket://{LOOPBACK}:{port}"}
+
+    def respond(self) -> bytes:
+        """Take what can be understood from `received`, and return the answers."""
+        self.received.clear()
+        return b""
+
+    def tick(self) -> bytes:
+        """Called at least every 10 ms, whatever the cable does. Returns what the device says unasked."""
+        return b""
+
+    def close(self) -> None:
+        self.closed.set()
+        self._thread.join()
+        self._resources.close()
+
+    def _serve(self) -> None:
+        while not self.closed.is_set():
+            unasked = self.tick()
+            if self.gone and self._listener:
+                self._hang_up()
+            if self.stalled or (self.gone and not self._listener):
+                time.sleep(TICK)
+                continue
+            try:
+                self._exchange(unasked)
+            except OSError:
+                self._hang_up()
+        self._hang_up()
+
+    def _exchange(self, unasked: bytes) -> None:
+        if unasked and self._client:
+            self._client.write(unasked)
+        if not select.select([self._client or self._listener], [], [], TICK)[0] or self.stalled:
+            return
+        if self._client is None and self._listener:
+            with self._listener.accept()[0] as connection:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                connection.setblocking(False)
+                self._client = connection.makefile("rwb", buffering=0)
+        elif chunk := self._client.read(_CHUNK):
+            self.received += chunk
+            self.tick()
+            self._client.write(self.respond())
+            del self.received[:-_CHUNK]
+        else:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._client and (self._listener or self.closed.is_set()):
+            self._client.close()
+            self._client = None
+        self.received.clear()
+
+
+class VirtualArduino(StreamEnd):
+    """Does what the firmware does. Current and voltage are valid once for each pulse, and not without one."""
+
+    def __init__(self, terminals: Terminals, pty: bool = False) -> None:
+        self._flags = self._highest = self._least = self._counts = 0
+        self._watchdog = self._fed = 0.0
+        self._reported_pulse = -1
+        super().__init__(terminals, pty)
+
+    def tick(self) -> bytes:
+        if self._flags & arduino.ARMED and time.monotonic() - self._fed > self._watchdog:
+            self._flags = arduino.CUT
+            self._drive(0)
+        return b""
+
+    def respond(self) -> bytes:
+        replies = b""
+        while command := arduino.COMMAND.take(self.received):
+            request, number, first, second, third = command
+            if request in (Request.OFF, Request.ARM):
+                self._flags = arduino.ARMED if request == Request.ARM else 0
+                self._watchdog, self._fed = min(first / 1000, arduino.LONGEST_WATCHDOG), time.monotonic()
+                self._highest, self._least = min(second, arduino.COUNTS), min(third, second)
+                self._drive(0)
+            elif request == Request.SET and self._flags & arduino.ARMED:
+                self._fed = time.monotonic()
+                self._drive(min(max(first, self._least), self._highest))
+            sampled, levels = self._sample() if request == Request.READ else (0, [0] * len(arduino.INPUTS))
+            replies += arduino.REPLY.pack(arduino.VERSION, number, self._flags | sampled, *levels)
+        return replies
+
+    def _drive(self, counts: int) -> None:
+        self._counts = counts
+        self.terminals.drive("pwm", counts / arduino.COUNTS)
+
+    def _sample(self) -> tuple[int, list[int]]:
+        pulse = math.floor(time.monotonic() / arduino.PWM_PERIOD)
+        valid = self._counts >= arduino.SENSING_COUNTS and pulse != self._reported_pulse
+        self._reported_pulse = pulse
+        volts = [self.terminals.read(name) if valid or name not in arduino.PULSED else 0.0 for name in arduino.INPUTS]
+        step = self.terminals.driver.reference / arduino.LEVELS
+        return arduino.SAMPLED * valid, [round(each / step) if math.isfinite(each) else 0 for each in volts]
+
+
+class VirtualSupply(StreamEnd):
+    """A supply that speaks the dialect of its driver. It has no watchdog, and gives nothing while its output is off."""
+
+    def __init__(self, terminals: Terminals, pty: bool = False) -> None:
+        self._on = False
+        self._setpoints: dict[str, float] = {}
+        self._errors: collections.deque[str] = collections.deque(maxlen=20)
+        super().__init__(terminals, pty)
+
+    def locate(self, pty: str, port: int) -> dict[str, Any]:
+        return {"resource": f"ASRL{pty}::INSTR" if pty else f"TCPIP::{LOOPBACK}::{port}::SOCKET", "library": "@py"}
+
+    def respond(self) -> bytes:
+        driver = self.terminals.driver
+        *messages, self.received[:] = self.received.split(driver.termination.encode())
+        commands = [each for message in messages for each in message.decode("latin-1").split(driver.separator)]
+        return "".join(reply + driver.termination for reply in map(self._obey, commands) if reply).encode()
+
+    def _obey(self, command: str) -> str:
+        driver = self.terminals.driver
+        for name, query in driver.queries.items():
+            if command == query:
+                return f"{self.terminals.read(name):.6E}"
+        if command == "*IDN?":
+            return "twinloop,virtual supply,0,1"
+        if command == driver.error_query:
+            return self._errors.popleft() if self._errors else '0,"No error"'
+        if command == "*CLS":
+            self._errors.clear()
+        elif command in (driver.on, driver.off):
+            self._on = command == driver.on
+        elif command not in driver.setup and not self._set(command):
+            self._errors.append('-113,"Undefined header"')
+        for name, setpoint in self._setpoints.items():
+            self.terminals.drive(name, setpoint if self._on else 0.0)
+        return ""
+
+    def _set(self, command: str) -> bool:
+        for name, setter in self.terminals.driver.setters.items():
+            if match := re.fullmatch(r"(-?\d+\.?\d*)".join(map(re.escape, setter.split("{}"))), command):
+                self._setpoints[name] = float(match[1])
+                return True
+        return False
+
+
+class VirtualLines(StreamEnd):
+    """Prints its columns every 10 ms."""
+
+    def tick(self) -> bytes:
+        driver = self.terminals.driver
+        line = "\t".join(f"{self.terminals.read(str(column + 1)):.6g}" for column in range(driver.columns))
+        return f"{line.replace('.', ',') if driver.decimal_comma else line}\r\n".encode()

@@ -1,0 +1,96 @@
+"""The real firmware under simavr, as a far end."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import threading
+import time
+import tty
+from pathlib import Path
+
+from needs import need_files
+
+from twinloop import hil
+
+SKETCH = Path(hil.__file__).parent / "firmware/twinloop_pwm/twinloop_pwm.ino"
+CORE = Path("/usr/share/arduino/hardware/arduino/avr")
+CYCLES_IN_PERIOD = 160_000
+
+
+def build(folder):
+    """The runner's command, up to its UART."""
+    need_files("/usr/bin/avr-g++", "/usr/bin/gcc", CORE, "/usr/include/simavr")
+    core, elf, runner = CORE / "cores/arduino", folder / "firmware.elf", folder / "avr_runner"
+    flags = ["-mmcu=atmega328p", "-DF_CPU=16000000L", "-Os", "-flto", "-Wl,--gc-sections", "-std=gnu++11"]
+    flags += [f"-I{core}", f"-I{CORE}/variants/standard"]
+    parts = ("main.cpp", "wiring.c", "hooks.c", "HardwareSerial.cpp", "HardwareSerial0.cpp", "Print.cpp", "abi.cpp")
+    sketch = ["-x", "c++", "-include", "Arduino.h", SKETCH]
+    subprocess.run(["avr-gcc", *flags, "-w", *(core / each for each in parts), *sketch, "-o", elf], check=True)
+    subprocess.run(["gcc", "-O2", Path(__file__).with_name("avr_runner.c"), "-lsimavr", "-o", runner], check=True)
+    return [runner, elf]
+
+
+class Board:
+    """`changes` holds (cycle, level) of pin 9. The cable can stall, or lose everything, while the board runs on."""
+
+    def __init__(self, command, millivolts):
+
+        self._near, self._far = os.openpty()
+        tty.setraw(self._far)
+        self._uart, theirs = socket.socketpair()
+        theirs.setblocking(False)
+        self.address = {"port": os.ttyname(self._far)}
+        self.changes, self.cycle, self.duties = [(0, 0)], 0, [0.0]
+        self._stalled_until = self._gone_until = 0.0
+        with theirs:
+            arguments = [*command, str(theirs.fileno()), *map(str, millivolts)]
+            self._process = subprocess.Popen(
+                arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, pass_fds=[theirs.fileno()]
+            )
+
+        def relay():
+            ends = {self._near: self._uart.fileno(), self._uart.fileno(): self._near}
+            while self._process.poll() is None:
+                ready = select.select(list(ends), [], [], 0.05)[0]
+                while time.monotonic() < self._stalled_until and self._process.poll() is None:
+                    time.sleep(0.005)
+                for source in ready:
+                    with contextlib.suppress(OSError):
+                        chunk = os.read(source, 4096)
+                        if time.monotonic() > self._gone_until:
+                            os.write(ends[source], chunk)
+
+        self._threads = [threading.Thread(target=each, daemon=True) for each in (self._watch, relay)]
+        for thread in self._threads:
+            thread.start()
+
+    def _watch(self):
+        for line in self._process.stdout:
+            if not line[:1].isdigit():
+                continue
+            self.cycle, level = map(int, line.split())
+            since = (self.cycle - self.changes[-1][0]) / CYCLES_IN_PERIOD
+            if level != self.changes[-1][1]:
+                self.changes.append((self.cycle, level))
+                if not level:
+                    self.duties.append(min(since, 1.0))
+            elif since > 1.1 and self.duties[-1] != level:
+                self.duties.append(float(level))
+
+    def stall(self, seconds):
+        self._stalled_until = time.monotonic() + seconds
+
+    def vanish(self, seconds=1e9):
+        self._gone_until = time.monotonic() + seconds
+
+    def close(self):
+        self._process.stdin.close()
+        self._process.wait()
+        for thread in self._threads:
+            thread.join()
+        self._process.stdout.close()
+        self._uart.close()
+        os.close(self._near)
+        os.close(self._far)
