@@ -53,6 +53,7 @@ _RESERVED = {
     "sampled",
     "python",
     "elementwise",
+    "holds_outputs",
     "member_ports",
     "given_units",
 }
@@ -105,6 +106,8 @@ class Block(_Declared):
     """Run the methods as ordinary Python, for devices and libraries that cannot be compiled."""
     elementwise: ClassVar[bool] = False
     """Run the scalar methods once for each element of vector inputs or parameters."""
+    holds_outputs: ClassVar[bool] = True
+    """If False, the outputs of a sampled block follow its inputs between hits too."""
     fields: ClassVar[dict[str, Field]] = {"period": period, "first_hit": first_hit}
 
     def __init_subclass__(cls) -> None:

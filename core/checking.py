@@ -71,10 +71,6 @@ def _check_methods(node: Node) -> None:
             raise ModelError(
                 f"{node.name} ({type(node.block).__name__}) has {found[0]!r} but no {method}() method. Write one."
             )
-    if not node.block.python and (node.has("open") or node.has("close")):
-        raise ModelError(
-            f"{node.name} has open() or close(), which only ordinary Python can run. Set python = True on its class."
-        )
 
 
 def _check_inputs(node: Node) -> None:

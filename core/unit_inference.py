@@ -44,7 +44,7 @@ class _Inference:
     def run(self) -> None:
         # Each rule is weaker than the one before, and is tried only where those are stuck.
         self._spread(self.nodes)
-        rules = (self._from_any_input, self._from_quantities, self._from_readers)
+        rules = (self._from_any_input, self._from_quantities, self._from_readers, self._as_plain_factor)
         while any(self._apply(rule) for rule in rules):
             pass
 
@@ -93,6 +93,12 @@ class _Inference:
                         "State its unit."
                     )
         return self._bind(node, {variable: reader.unit for variable, reader in offers.items()})
+
+    def _as_plain_factor(self, node: Node) -> bool:
+        """A signal with no unit, times a gain in mV, is in mV."""
+        stated = _quantities(node).keys()
+        products = [units.variables(node.fields[name].unit) for name in node.names(Kind.OUTPUT)]
+        return self._bind(node, {each: "1" for product in products if stated & set(product) for each in product})
 
     def _bind(self, node: Node, offers: dict[str, str]) -> bool:
         bound = self.bound[node]

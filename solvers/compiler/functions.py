@@ -1,0 +1,49 @@
+"""The plain functions that blocks call, compiled for calling from Python too."""
+
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from twinloop.solvers.fingerprint import digest, fingerprint
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def compile_function(function: Callable[P, R]) -> Callable[P, R]:
+    """The function, compiled at its first call with the undecorated functions that it calls. It releases the GIL."""
+
+    @functools.wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        result: R = _dispatcher(function, fingerprint(function).digest)(*arguments, **keywords)
+        return result
+
+    return call
+
+
+@functools.lru_cache(maxsize=512)
+def _dispatcher(function: Any, key: str) -> Any:
+    import numba
+    from numba.core import caching, compiler, serialize
+
+    from twinloop.solvers.compiler import cache, callees
+
+    class Cache(caching.NullCache):  # type: ignore[misc]
+        """numba's own key misses changes to the functions and constants that the code reaches."""
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            stored = cache.read(digest(key, signature), "function")
+            context.refresh()
+            return stored and compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+
+        def save_overload(self, signature: Any, result: Any) -> None:
+            if fingerprint(function).cacheable and not result.library.has_dynamic_globals:
+                cache.write(digest(key, signature), "function", serialize.dumps(result._reduce()))
+
+    fastmath = callees.SMOOTH if function.__dict__.get("smooth") else callees.STRICT
+    dispatcher: Any = numba.jit(
+        function, pipeline_class=callees.Pipeline, error_model="numpy", nogil=True, fastmath=fastmath
+    )
+    dispatcher._cache = Cache()
+    return dispatcher

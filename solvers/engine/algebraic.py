@@ -1,0 +1,147 @@
+"""Newton's method for an algebraic loop. The loop's blocks run between calls, turning `guess` into `value`."""
+
+import math
+
+from twinloop.fields import Array
+from twinloop.solvers.engine.part import Cell, Part
+
+_MOST_ITERATIONS = 60
+_MOST_HALVINGS = 30
+_MOST_SUBSTITUTIONS = 8
+_TIGHT, _LOOSE = 1e-12, 1e-7
+
+# What the evaluation just made was for. Stages from 0 up are columns of the Jacobian.
+_FIRST, _SUBSTITUTION, _NEWTON, _LAST = -1, -2, -3, -4
+
+
+class LoopSolver(Part):
+    """Starts from the solution at the last step's end, so that trial evaluations leave no trace."""
+
+    guess: Array = Cell(float, "size")
+    value: Array = Cell(float, "size")
+    kept: Array = Cell(float, "size")
+    typical: Array = Cell(float, "size")
+    base: Array = Cell(float, "size")
+    residual: Array = Cell(float, "size")
+    move: Array = Cell(float, "size")
+    jacobian: Array = Cell(float, "size", "size")
+    stage: int = Cell(int)
+    iterations: int = Cell(int)
+    halvings: int = Cell(int)
+    substitutions: int = Cell(int)
+    failed: int = Cell(int)
+
+    def begin(self) -> None:
+        for j in range(len(self.guess)):
+            self.guess[j] = self.kept[j]
+        self.stage = _FIRST
+        self.iterations = self.substitutions = self.failed = 0
+
+    def keep(self) -> None:
+        for j in range(len(self.guess)):
+            if not self.failed:
+                self.kept[j] = self.guess[j]
+                self.typical[j] = max(self.typical[j], abs(self.guess[j]))
+
+    def again(self) -> bool:
+        if self.stage == _LAST:
+            return False
+        if self.stage >= 0:
+            return self.take_column()
+        if self.is_within(_TIGHT, 0.0):
+            return False
+        new = old = 0.0
+        for j in range(len(self.guess)):
+            new += (self.value[j] - self.guess[j]) ** 2
+            old += self.residual[j] ** 2
+        improved = new < 0.9999 * old
+        if self.stage == _FIRST:
+            self.accept()
+            return self.substitute()  # Exact for a loop that only seems to be one.
+        if self.stage == _NEWTON and not improved:
+            if self.is_within(_LOOSE, 1e-12):  # Rounding, or the blocks' own iterations, allow no better.
+                return False
+            self.halvings += 1
+            return self.try_move(0.5**self.halvings) if self.halvings < _MOST_HALVINGS else self.substitute()
+        if improved or not old < math.inf or (self.substitutions > 1 and new < math.inf):
+            self.accept()
+        self.iterations += 1
+        return self.perturb(0) if self.iterations < _MOST_ITERATIONS else self.give_up()
+
+    def is_within(self, share: float, floor: float) -> bool:
+        for j in range(len(self.guess)):
+            size = max(abs(self.guess[j]), self.typical[j] * (1.0 if floor else 1e-3))
+            if not abs(self.value[j] - self.guess[j]) <= share * size + floor:
+                return False
+        return True
+
+    def accept(self) -> None:
+        for j in range(len(self.guess)):
+            self.base[j] = self.guess[j]
+            self.residual[j] = self.value[j] - self.guess[j]
+
+    def substitute(self) -> bool:
+        self.substitutions += 1
+        if self.substitutions > _MOST_SUBSTITUTIONS:
+            return self.give_up()
+        for j in range(len(self.guess)):
+            proposal = self.base[j] + self.residual[j]
+            self.guess[j] = proposal if math.isfinite(proposal) else self.base[j] + 1.0
+        self.stage = _SUBSTITUTION
+        return True
+
+    def give_up(self) -> bool:
+        for j in range(len(self.guess)):
+            self.guess[j] = math.nan
+        self.stage, self.failed = _LAST, 1
+        return True
+
+    def perturb(self, column: int) -> bool:
+        for j in range(len(self.guess)):
+            self.guess[j] = self.base[j]
+        self.guess[column] += 1e-7 * max(abs(self.base[column]), abs(self.residual[column]), self.typical[column], 1e-6)
+        self.stage = column
+        return True
+
+    def take_column(self) -> bool:
+        column = self.stage
+        for j in range(len(self.guess)):
+            change = self.value[j] - self.guess[j] - self.residual[j]
+            self.jacobian[j, column] = change / (self.guess[column] - self.base[column])
+            self.move[j] = -self.residual[j]
+        if column + 1 < len(self.guess):
+            return self.perturb(column + 1)
+        self.halvings = 0
+        return self.try_move(1.0) if _solve(self.jacobian, self.move) else self.substitute()
+
+    def try_move(self, share: float) -> bool:
+        for j in range(len(self.guess)):
+            self.guess[j] = self.base[j] + share * self.move[j]
+        self.stage = _NEWTON
+        return True
+
+
+def _solve(matrix: Array, vector: Array) -> bool:
+    """Gaussian elimination in place. False if a pivot is lost in the noise of the differences."""
+    size = len(vector)
+    for k in range(size):
+        best = k
+        for row in range(k + 1, size):
+            if abs(matrix[row, k]) > abs(matrix[best, k]):
+                best = row
+        if not abs(matrix[best, k]) > 1e-8:
+            return False
+        for column in range(k, size):
+            matrix[k, column], matrix[best, column] = matrix[best, column], matrix[k, column]
+        vector[k], vector[best] = vector[best], vector[k]
+        for row in range(k + 1, size):
+            factor = matrix[row, k] / matrix[k, k]
+            if factor != 0.0:
+                for column in range(k, size):
+                    matrix[row, column] -= factor * matrix[k, column]
+                vector[row] -= factor * vector[k]
+    for k in range(size - 1, -1, -1):
+        for column in range(k + 1, size):
+            vector[k] -= matrix[k, column] * vector[column]
+        vector[k] /= matrix[k, k]
+    return True

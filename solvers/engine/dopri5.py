@@ -1,0 +1,127 @@
+"""The Dormand–Prince 5(4) pair, which hands over to the implicit solver when the model is stiff."""
+
+import math
+
+import numpy as np
+
+from twinloop.solvers.engine.state import OK, STEP_FAILED, STIFF, Engine
+
+STAGES = 7
+TABLEAU = np.array(
+    [
+        [0, 0, 0, 0, 0, 0, 0],
+        [1 / 5, 0, 0, 0, 0, 0, 0],
+        [3 / 40, 9 / 40, 0, 0, 0, 0, 0],
+        [44 / 45, -56 / 15, 32 / 9, 0, 0, 0, 0],
+        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729, 0, 0, 0],
+        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656, 0, 0],
+        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84, 0],
+    ]
+)
+NODES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
+_ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
+_APART = TABLEAU[6] - TABLEAU[5]
+# With the values and slopes at both ends, this term makes the interpolant fourth order.
+_QUARTIC = np.array(
+    [
+        -12715105075 / 11282082432,
+        0,
+        87487479700 / 32700410799,
+        -10690763975 / 1880347072,
+        701980252875 / 199316789632,
+        -1453857185 / 822651844,
+        69997945 / 29380423,
+    ]
+)
+_MOST_GROWTH = 8.0
+# The model counts as stiff once this many steps had |h·λ| above 0.6, if many more are still to come.
+_EVIDENCE, _LARGE, _STEPS_WORTH_SWITCHING = 60, 0.6, 1000
+
+
+class Adaptive(Engine):
+    """Every state meets its own tolerance, however many others there are."""
+
+    def absorb(self, j: int, rate: float, stage: int, h: float) -> None:
+        self.slope[stage, j] = rate
+
+    def mixture(self, weights: np.ndarray, stages: int, j: int) -> float:
+        total = 0.0
+        for stage in range(stages):
+            total += weights[stage] * self.slope[stage, j]
+        return total
+
+    def stage(self, stage: int, h: float) -> None:
+        for j in range(self.states):
+            self.x[0, j] = self.x_start[j] + h * self.mixture(TABLEAU[stage], stage, j)
+        self.rates(min(self.t + NODES[stage] * h, self.latest), stage, h)
+
+    def step(self) -> int:
+        if self.evidence >= _EVIDENCE:
+            self.implicit, self.evidence = 1 - self.implicit, 0
+        if self.implicit:
+            return self.integrate_implicitly()
+        limit, rejected = self.end, False
+        self.keep_start()
+        self.rates(self.t, 0, 0.0)
+        while True:
+            h = self.try_step(limit)
+            self.stage(1, h)
+            self.stage(2, h)
+            self.stage(3, h)
+            self.stage(4, h)
+            self.stage(5, h)
+            self.stage(6, h)
+            error = self.error(h)
+            # At the shortest step, only a jump that nobody announced can be left to cross.
+            shortest = self.step_size <= self.shortest_step()
+            if error <= 1.0 or (shortest and error < math.inf):
+                break
+            if shortest or self.failure[0]:
+                return STEP_FAILED
+            self.step_size = max(h * max(0.9 * error**-0.2, 0.1), self.shortest_step())
+            rejected = True
+        growth = _MOST_GROWTH if error < (0.9 / _MOST_GROWTH) ** 5 else 0.9 * error**-0.2
+        proposal = h * (min(growth, 1.0) if rejected else growth)
+        # A step that was cut short says nothing against a longer one.
+        self.step_size = max(proposal, self.step_size if growth > 1.0 else self.shortest_step())
+        if self.may_switch and self.end < self.arrival:
+            self.weigh_stiffness(h)
+        return OK
+
+    def tolerance(self, j: int) -> float:
+        return float(self.atol + self.rtol * max(abs(self.x_start[j]), abs(self.x[0, j])))
+
+    def error(self, h: float) -> float:
+        worst, failed = 0.0, False
+        for j in range(self.states):
+            error = abs(h * self.mixture(_ERROR, STAGES, j)) / self.tolerance(j)
+            failed |= not (error + abs(self.x[0, j]) < math.inf)
+            worst = error if error > worst else worst
+        return math.inf if failed else worst
+
+    def weigh_stiffness(self, h: float) -> None:
+        """The last two stages share a time, so their difference estimates h·λ."""
+        change = distance = 0.0
+        for j in range(self.states):
+            weight = 1.0 / self.tolerance(j)
+            change += ((self.slope[6, j] - self.slope[5, j]) * weight) ** 2
+            distance += (self.mixture(_APART, STAGES, j) * weight) ** 2
+        remaining = self.horizon / self.tick_rate - self.t
+        self.testify(change > _LARGE**2 * distance and remaining > _STEPS_WORTH_SWITCHING * h)
+
+    def fit(self) -> None:
+        if self.implicit:  # That solver fits its own.
+            return
+        h = self.end - self.t
+        for j in range(self.states):
+            change = self.x[0, j] - self.x_start[j]
+            first, last = h * self.slope[0, j], h * self.slope[6, j]
+            quartic = h * self.mixture(_QUARTIC, STAGES, j)
+            self.polynomial[0, j] = first
+            self.polynomial[1, j] = 3 * change - 2 * first - last + quartic
+            self.polynomial[2, j] = first + last - 2 * change - 2 * quartic
+            self.polynomial[3, j] = quartic
+
+    def ask_for_implicit(self) -> int:
+        """Stands in for the implicit solver, which is only compiled for the models that need it."""
+        return STIFF

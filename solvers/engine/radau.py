@@ -1,0 +1,245 @@
+"""Radau IIA of order 5 (Hairer and Wanner, Solving Ordinary Differential Equations II, section IV.8)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import smooth
+from twinloop.solvers.engine.state import OK, STEP_FAILED, STIFF, Engine, Integers
+
+NODES = np.array([(4 - math.sqrt(6)) / 10, (4 + math.sqrt(6)) / 10, 1.0])
+_POWERS = np.vander(NODES, 4, increasing=True)
+TABLEAU = (_POWERS[:, 1:] / [1, 2, 3]) @ np.linalg.inv(_POWERS[:, :3])
+_TO_POLYNOMIAL = np.linalg.inv(_POWERS[:, 1:])
+_ERROR = np.array([-13 - 7 * math.sqrt(6), -13 + 7 * math.sqrt(6), -1]) / 3
+
+# In the eigenvectors of the inverse tableau, Newton's equations split into a real system and a complex one.
+_VALUES, _VECTORS = np.linalg.eig(np.linalg.inv(TABLEAU))
+_REAL, _COMPLEX = int(np.argmin(abs(_VALUES.imag))), int(np.argmax(_VALUES.imag))
+_REAL_SHIFT, _COMPLEX_SHIFT = float(_VALUES[_REAL].real), complex(_VALUES[_COMPLEX])
+_FROM_REAL, _FROM_COMPLEX = _VECTORS[:, _REAL].real.copy(), 2 * _VECTORS[:, _COMPLEX]
+_TO_REAL, _TO_COMPLEX = np.linalg.inv(_VECTORS)[_REAL].real.copy(), np.linalg.inv(_VECTORS)[_COMPLEX].copy()
+
+_MOST_ITERATIONS = 7
+# Rows of `work` and of `complex_work`.
+_STAGES, _SLOPES, _EARLIER, _SLOPE, _WEIGHT, _SIDE, _SCRATCH = 0, 3, 6, 9, 10, 11, 12
+WORK_ROWS = 13
+_COMPLEX_SIDE, _COMPLEX_SCRATCH = 0, 1
+
+
+@smooth
+def _factorise(
+    shift: Any, jacobian: Any, factors: Any, scratch: Any, starts: Integers, indices: Integers, diagonal: Integers
+) -> None:
+    """LU of shift·I − J within a pattern that holds its fill. The diagonal is kept inverted.
+
+    There is no pivoting: a poor factorisation only slows Newton's method, and the shorter step that follows mends it.
+    """
+    for row in range(len(diagonal)):
+        for entry in range(starts[row], starts[row + 1]):
+            scratch[indices[entry]] = -jacobian[entry]
+        scratch[row] += shift
+        for entry in range(starts[row], diagonal[row]):
+            pivot = indices[entry]
+            scratch[pivot] *= factors[diagonal[pivot]]
+            for other in range(diagonal[pivot] + 1, starts[pivot + 1]):
+                scratch[indices[other]] -= scratch[pivot] * factors[other]
+        for entry in range(starts[row], starts[row + 1]):
+            factors[entry] = scratch[indices[entry]]
+        value = scratch[row]
+        factors[diagonal[row]] = value.conjugate() * (1.0 / (value.real**2 + value.imag**2))
+
+
+@smooth
+def _solve(
+    factors: Any, side: Any, scratch: Any, order: Integers, starts: Integers, indices: Integers, diagonal: Integers
+) -> None:
+    for row in range(len(order)):
+        total = side[order[row]]
+        for entry in range(starts[row], diagonal[row]):
+            total -= factors[entry] * scratch[indices[entry]]
+        scratch[row] = total
+    for row in range(len(order) - 1, -1, -1):
+        total = scratch[row]
+        for entry in range(diagonal[row] + 1, starts[row + 1]):
+            total -= factors[entry] * scratch[indices[entry]]
+        side[order[row]] = scratch[row] = total * factors[diagonal[row]]
+
+
+class Implicit(Engine):
+    """The Jacobian only steers the iteration, so one that is old, or lacks an entry, costs time and not accuracy."""
+
+    def step(self) -> int:
+        if len(self.order) == 0 or self.newton_failures > self.failures_allowed:
+            return STIFF
+        limit, work, rejected = self.end, self.work, False
+        self.keep_start()
+        self.slopes(self.t)
+        for j in range(self.states):
+            work[_SLOPE, j] = self.rate[j]
+            work[_WEIGHT, j] = 1.0 / (self.atol + self.rtol * abs(self.x_start[j]))
+        fresh = False
+        while True:
+            if not (self.has_jacobian or fresh):
+                self.differentiate()
+                fresh = True
+            h = self.try_step(limit)
+            iterations = self.iterate(h)
+            error = self.error(h, rejected) if iterations else math.inf
+            shortest = self.step_size <= self.shortest_step()
+            if error <= 1.0 or (shortest and error < math.inf):
+                break
+            if shortest or self.failure[0]:
+                return STEP_FAILED
+            if iterations:
+                self.step_size = max(h * max(0.85 * error**-0.25, 0.1), self.shortest_step())
+                rejected = True
+            elif fresh:
+                self.step_size = max(h / 4, self.shortest_step())
+                self.newton_failures += 1
+            else:
+                self.has_jacobian = 0
+        growth = min(
+            0.9 * (2 * _MOST_ITERATIONS + 1) / (2 * _MOST_ITERATIONS + iterations) * max(error, 1e-10) ** -0.25, 8.0
+        )
+        if rejected or (self.has_jacobian and 0.95 < growth < 1.2):  # Keeping the step keeps the factors.
+            growth = min(growth, 1.0) if rejected else 1.0
+        self.step_size = max(h * growth, self.step_size if growth >= 1.0 else self.shortest_step())
+        self.accept(h)
+        if self.may_switch:
+            self.testify(h * self.stiffness < 0.3)
+        return OK
+
+    def accept(self, h: float) -> None:
+        work = self.work
+        for j in range(self.states):
+            self.x[0, j] = self.x_start[j] + work[_STAGES + 2, j]
+            for power in range(3):
+                term = 0.0
+                for stage in range(3):
+                    term += _TO_POLYNOMIAL[power, stage] * work[_STAGES + stage, j]
+                self.polynomial[power, j] = work[_EARLIER + power, j] = term
+            self.polynomial[3, j] = 0.0
+        self.earlier_end, self.earlier_step = self.end, h
+
+    def differentiate(self) -> None:
+        """Forward differences, moving together all the states of one colour, which share no row."""
+        work, entry = self.work, 0
+        for colour in range(self.colour_count):
+            for j in range(self.states):
+                moved = 1.5e-8 * max(abs(self.x_start[j]), self.atol / self.rtol) if self.colours[j] == colour else 0.0
+                self.x[0, j] = self.x_start[j] + moved
+            self.slopes(self.t)
+            while entry < len(self.entries) and self.colours[self.entries[entry, 1]] == colour:
+                row, column = self.entries[entry, 0], self.entries[entry, 1]
+                slope = (self.rate[row] - work[_SLOPE, row]) / (self.x[0, column] - self.x_start[column])
+                self.jacobian[self.entries[entry, 2]] = slope if math.isfinite(slope) else 0.0
+                entry += 1
+        # The fastest rate is at most the largest row sum, in the states' own units or in those of their tolerances.
+        plain = scaled = 0.0
+        for row in range(self.states):
+            plain_sum = scaled_sum = 0.0
+            for entry in range(self.row_starts[row], self.row_starts[row + 1]):
+                plain_sum += abs(self.jacobian[entry])
+                scaled_sum += abs(self.jacobian[entry]) / work[_WEIGHT, self.order[self.indices[entry]]]
+            plain, scaled = max(plain, plain_sum), max(scaled, scaled_sum * work[_WEIGHT, self.order[row]])
+        self.stiffness, self.has_jacobian, self.factored_step = min(plain, scaled), 1, 0.0
+
+    def solve_real(self) -> None:
+        _solve(
+            self.factors,
+            self.work[_SIDE],
+            self.work[_SCRATCH],
+            self.order,
+            self.row_starts,
+            self.indices,
+            self.diagonal,
+        )
+
+    def iterate(self, h: float) -> int:
+        """Simplified Newton on the stages. Returns the number of iterations, or 0 if they do not converge."""
+        work, side, scratch = self.work, self.complex_work[_COMPLEX_SIDE], self.complex_work[_COMPLEX_SCRATCH]
+        real_shift, complex_shift = _REAL_SHIFT / h, _COMPLEX_SHIFT * (1.0 / h)
+        if abs(h - self.factored_step) > 1e-3 * h:
+            _factorise(
+                real_shift, self.jacobian, self.factors, work[_SCRATCH], self.row_starts, self.indices, self.diagonal
+            )
+            _factorise(
+                complex_shift,
+                self.jacobian,
+                self.complex_factors,
+                scratch,
+                self.row_starts,
+                self.indices,
+                self.diagonal,
+            )
+            self.factored_step = h
+        self.extrapolate(h)
+        tolerance, before = max(2e-15 / self.rtol, min(0.03, math.sqrt(self.rtol)), 1e-3), 0.0
+        for iteration in range(1, _MOST_ITERATIONS + 1):
+            for stage in range(3):
+                for j in range(self.states):
+                    self.x[0, j] = self.x_start[j] + work[_STAGES + stage, j]
+                self.slopes(min(self.t + NODES[stage] * h, self.latest))
+                for j in range(self.states):
+                    work[_SLOPES + stage, j] = self.rate[j]
+            for j in range(self.states):
+                real, paired = 0.0, 0j
+                for stage in range(3):
+                    real += _TO_REAL[stage] * (work[_SLOPES + stage, j] - real_shift * work[_STAGES + stage, j])
+                    paired += _TO_COMPLEX[stage] * (work[_SLOPES + stage, j] - complex_shift * work[_STAGES + stage, j])
+                work[_SIDE, j], side[j] = real, paired
+            self.solve_real()
+            _solve(self.complex_factors, side, scratch, self.order, self.row_starts, self.indices, self.diagonal)
+            size = total = 0.0
+            for stage in range(3):
+                for j in range(self.states):
+                    change = _FROM_REAL[stage] * work[_SIDE, j] + (_FROM_COMPLEX[stage] * side[j]).real
+                    work[_STAGES + stage, j] += change
+                    size, total = max(size, abs(change) * work[_WEIGHT, j]), total + change
+            if not math.isfinite(total):
+                return 0
+            rate = size / before if iteration > 1 else 0.5
+            if size < 1e-3 * tolerance or (iteration > 1 and rate < 1.0 and rate / (1 - rate) * size < tolerance):
+                self.has_jacobian = iteration <= 2 or rate < 1e-3
+                return iteration
+            if iteration > 1 and (
+                rate >= 1.0 or rate ** (_MOST_ITERATIONS - iteration) / (1 - rate) * size > tolerance
+            ):
+                return 0
+            before = size
+        return 0
+
+    def extrapolate(self, h: float) -> None:
+        """Start the stages on the last step's polynomial, if this step follows on from it."""
+        work = self.work
+        follows = self.t == self.earlier_end and h <= 10 * self.earlier_step
+        for stage in range(3):
+            theta = 1 + NODES[stage] * h / self.earlier_step if follows else 1.0
+            for j in range(self.states):
+                first, second, third = work[_EARLIER, j], work[_EARLIER + 1, j], work[_EARLIER + 2, j]
+                work[_STAGES + stage, j] = first * (theta - 1) + second * (theta**2 - 1) + third * (theta**3 - 1)
+
+    def error(self, h: float, rejected: bool) -> float:
+        work, worst = self.work, 0.0
+        for attempt in range(2):
+            for j in range(self.states):
+                stages = (
+                    _ERROR[0] * work[_STAGES, j] + _ERROR[1] * work[_STAGES + 1, j] + _ERROR[2] * work[_STAGES + 2, j]
+                )
+                work[_SIDE, j] = (self.rate[j] if attempt else work[_SLOPE, j]) + stages / h
+            self.solve_real()
+            worst = total = 0.0
+            for j in range(self.states):
+                size = max(abs(self.x_start[j]), abs(self.x_start[j] + work[_STAGES + 2, j]))
+                worst, total = max(worst, abs(work[_SIDE, j]) / (self.atol + self.rtol * size)), total + work[_SIDE, j]
+            if not math.isfinite(total):
+                return math.inf
+            if worst <= 1.0 or attempt or not rejected:
+                break
+            # For very stiff modes the first estimate does not shrink with the step; this one does.
+            for j in range(self.states):
+                self.x[0, j] = self.x_start[j] + work[_SIDE, j]
+            self.slopes(self.t)
+        return worst

@@ -1,0 +1,113 @@
+"""The main loop. At a hit: sense, outputs, resets, log, updates; then integrate to the next one."""
+
+import math
+
+from twinloop.solvers.engine.state import (
+    ARRIVING,
+    BUSY,
+    CROSSED,
+    CROWDED,
+    LEAVING,
+    NOT_FINITE,
+    OK,
+    SETTLING,
+    STEPPED,
+    STEPPING,
+    STOPPED,
+    Engine,
+)
+from twinloop.ticks import slack
+
+
+class Scheduler(Engine):
+    """Each hook is called in one place only, so where a run pauses cannot change its arithmetic."""
+
+    def run(self) -> int:
+        while True:
+            if self.phase == ARRIVING:
+                if self.budget <= 0:
+                    return BUSY
+                if self.crowded():
+                    return CROWDED
+                self.budget -= 1
+                for clock in range(self.clocks):
+                    self.due[clock] = self.next_hit[clock] == self.tick
+                self.sense(self.t)
+                self.phase = SETTLING
+            if self.phase == SETTLING:
+                self.outputs(self.t)
+                status = self.settle()
+                if self.lanes == 1 and self.poison[0] != 0.0:
+                    return NOT_FINITE
+                if status != OK:
+                    return status
+                self.phase = LEAVING
+                if self.watch_met():
+                    return CROSSED
+            if self.phase == LEAVING:
+                ending = self.tick >= self.stop
+                if self.closing or not ending:
+                    self.log(ending)
+                if ending:
+                    return STOPPED
+                self.updates(self.t)
+                for clock in range(self.clocks):
+                    if self.due[clock]:
+                        self.next_hit[clock] += self.periods[clock]
+                self.phase = STEPPING
+            if self.phase == STEPPING:
+                self.aim()
+                status = self.integrate()
+                if status != OK:
+                    return status
+                self.phase = STEPPED
+            if self.dense:
+                status = self.traverse()
+                if status != OK:
+                    return status
+            self.arrive()
+
+    def log(self, ending: bool) -> None:
+        hit = self.sampled_clocks == 0
+        for clock in range(self.sampled_clocks):
+            if self.due[clock]:
+                self.log_row(1 + clock, self.t)
+                hit = True
+        if self.log_period:
+            hit = self.tick >= self.next_log
+            if hit and not ending:
+                self.next_log += self.log_period
+        if hit or ending:
+            self.log_row(0, self.t)
+
+    def aim(self) -> None:
+        """Choose how far the next step may go."""
+        target = self.horizon
+        for clock in range(self.clocks):
+            target = min(target, self.next_hit[clock])
+        self.latest = math.inf
+        jump = self.next_jump(self.t)
+        if jump < math.inf:
+            ticks = (jump - slack(jump) / 2) * self.tick_rate
+            if ticks <= target:
+                target = max(math.ceil(ticks), self.tick + 1)
+                self.latest = min(jump, target / self.tick_rate) - 2 * slack(jump)
+        self.target = target
+        self.end = self.arrival = target / self.tick_rate
+        longest = self.max_step(self.t)
+        if self.free_step:
+            longest = min(longest, self.longest_step, self.advised_step(self.t))
+        if self.always_dense and self.t < self.chatter_until:
+            longest = min(longest, self.chatter_step)
+        if longest < math.inf and self.t + longest + slack(self.t) < self.arrival:
+            self.end = self.t + longest
+        logs_jump = self.free_step and self.sampled_clocks == 0 and self.latest < math.inf
+        self.dense = self.always_dense or logs_jump or min(self.stop, self.next_log) < target or len(self.watches) > 0
+
+    def arrive(self) -> None:
+        if self.end == self.arrival or self.end + slack(self.end) / 4 >= self.arrival:
+            self.t, self.tick = self.arrival, self.target
+        else:
+            self.t = self.end
+            self.tick = max(self.tick, min(int(self.end * self.tick_rate), self.target - 1))
+        self.phase = ARRIVING

@@ -1,0 +1,192 @@
+"""A hash of every function and constant that some code can reach, so that stale code is never reused."""
+
+import dis
+import enum
+import functools
+import hashlib
+import sys
+import types
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import Block
+from twinloop.fields import Field
+from twinloop.solvers.foreign import CFunction
+
+# Their versions are part of every cache key.
+_LIBRARIES = {"numpy", "numba", *sys.stdlib_module_names}
+_PLAIN = (int, float, complex, str, bytes, type(None), type(...), np.generic, np.dtype, CFunction)
+_MISSING = object()
+
+
+def digest(*parts: object) -> str:
+    """A short hash of the parts' reprs."""
+    return hashlib.blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def own_function(value: Any) -> types.FunctionType | None:
+    """The Python function that twinloop compiles for a value, unless numba provides it or it is no function."""
+    if type(value).__name__ == "CPUDispatcher":
+        value = value.py_func
+    return value if isinstance(value, types.FunctionType) and not _from_library(value) else None
+
+
+def is_stock(value: Any) -> bool:
+    """Whether a function or class is twinloop's own."""
+    return str(value.__module__).startswith("twinloop.")
+
+
+def _from_library(value: Any) -> bool:
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    package = str(name).partition(".")[0]
+    if package not in _LIBRARIES:
+        return False
+    # A user's module may be named like one of the standard library's.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package in ("numpy", "numba") or file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(code: types.CodeType, file: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """A code object's hash, the globals that it loads, and every other name and string in it."""
+    instructions = list(dis.get_instructions(code))
+    loaded = [each.argval for each in instructions if each.opname == "LOAD_GLOBAL"]
+    names = [each.argval for each in instructions if each.opname.endswith(("_ATTR", "_METHOD"))]
+    parts: list[object] = [code.co_code, code.co_names, code.co_varnames, code.co_argcount, code.co_exceptiontable]
+    if any(each.opname == "RAISE_VARARGS" for each in instructions):
+        parts += [file, list(code.co_lines())]  # The message carries the line.
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = _read(constant, file)
+            parts.append(inner[0])
+            loaded += inner[1]
+            names += inner[2]
+        else:
+            parts.append(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+            names += [constant] if isinstance(constant, str) and "getattr" in code.co_names else []
+    return digest(*parts), tuple(dict.fromkeys(loaded)), tuple(dict.fromkeys(names))
+
+
+class Fingerprint:
+    """What a value reaches. With an `owner`, attribute names are also followed into that class."""
+
+    def __init__(self, value: Any, owner: type | None = None) -> None:
+        self.names: set[str] = set()
+        """Every attribute name that the code mentions."""
+        self.globals: set[str] = set()
+        self.functions: list[types.FunctionType] = []
+        self.cacheable = True
+        """False if it reaches something that cannot be hashed, so that its code must not go to disk."""
+        self.watches: list[tuple[Callable[[], Any], Any]] = []
+        self._owner = owner
+        self._parts: list[object] = []
+        self._seen: dict[object, int] = {}
+        self._visit(value, ())
+        self.digest = digest(*self._parts)
+
+    def is_current(self) -> bool:
+        """Whether everything that was reached is still as it was."""
+        return unchanged(self.watches)
+
+    def _follow(self, read: Callable[[], Any], names: tuple[str, ...]) -> None:
+        value = read()
+        self.watches.append((read, value))
+        self._visit(value, names)
+
+    def _visit(self, value: Any, names: tuple[str, ...]) -> None:
+        """`names` are the attributes that the code which found this value may take from it."""
+        add = self._parts.append
+        if value is _MISSING:
+            add("missing")
+        elif isinstance(value, enum.Enum):
+            add((type(value).__name__, value.name, value.value))
+        elif isinstance(value, _PLAIN):
+            add((type(value).__name__, value.tobytes() if isinstance(value, np.generic) else value))
+        elif isinstance(value, np.ndarray):
+            add((value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest()))
+            self.watches.append((value.tobytes, value.tobytes()))
+        elif isinstance(value, tuple):
+            add(("tuple", len(value), getattr(value, "_fields", ())))
+            for item in value:
+                self._visit(item, names)
+        elif isinstance(value, property):
+            self._visit(value.fget, ())
+        elif function := own_function(value):
+            self._function(function)
+        elif (callable(value) or isinstance(value, types.ModuleType)) and self._is_builtin(value):
+            add((getattr(value, "__module__", ""), value.__name__))
+        elif isinstance(value, types.ModuleType | type):
+            add((value.__name__, getattr(value, "_fields", ())))
+            for name in names:
+                if self._first(value, name) and not isinstance(getattr(value, name, _MISSING), Field):
+                    self._attribute(value, name, names)
+        else:
+            self.cacheable = False
+            add(uuid.uuid4())
+
+    @staticmethod
+    def _is_builtin(value: Any) -> bool:
+        return hasattr(value, "__name__") and not hasattr(value, "_dispatcher") and _from_library(value)
+
+    def _first(self, *key: object) -> bool:
+        first = key not in self._seen
+        self._parts.append(self._seen.setdefault(key, len(self._seen)))
+        return first
+
+    def _attribute(self, holder: Any, name: str, names: tuple[str, ...]) -> None:
+        if hasattr(holder, name):
+            self._parts.append(name)
+            self._follow(functools.partial(getattr, holder, name, _MISSING), names)
+
+    def _function(self, function: types.FunctionType) -> None:
+        if not self._first(function):
+            return
+        self.functions.append(function)
+        code, loaded, names = _read(function.__code__, function.__code__.co_filename)
+        self._parts.append((code, is_stock(function), function.__dict__.get("smooth")))
+        self.names.update(names)
+        self.globals.update(loaded)
+        self.watches.append((functools.partial(getattr, function, "__code__"), function.__code__))
+        self._follow(functools.partial(getattr, function, "__defaults__"), ())
+        self._visit(tuple((function.__kwdefaults__ or {}).items()), ())
+        for name in loaded:
+            self._follow(functools.partial(function.__globals__.get, name, _MISSING), names)
+        for cell in function.__closure__ or ():
+            self._follow(functools.partial(_contents, cell), names)
+        if self._owner:
+            fields = self._owner.fields  # type: ignore[attr-defined]
+            for name in names:
+                if name not in fields and not hasattr(Block, name) and self._first(self._owner, name):
+                    self._attribute(self._owner, name, names)
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+def unchanged(watches: list[tuple[Callable[[], Any], Any]]) -> bool:
+    """Whether each reader still gives the value that it gave."""
+    for read, value in watches:
+        now = read()
+        if now is not value and not (type(now) is type(value) is bytes and now == value):
+            return False
+    return True
+
+
+@functools.lru_cache(maxsize=4096)
+def _latest(function: Any, owner: type | None) -> list[Fingerprint]:
+    return [Fingerprint(function, owner)]
+
+
+def fingerprint(function: Any, owner: type | None = None) -> Fingerprint:
+    """The fingerprint of a function as it is now."""
+    latest = _latest(function, owner)
+    if not latest[0].is_current():
+        latest[0] = Fingerprint(function, owner)
+    return latest[0]

@@ -1,0 +1,187 @@
+"""SimPy as the outer scheduler: processes write seconds, SimPy counts ticks, and the compiled loop runs in between."""
+
+import inspect
+import math
+import traceback
+import weakref
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import simpy
+from simpy.events import NORMAL, EventPriority
+
+from twinloop.errors import ModelError, SimulationError, TwinloopError, suggest
+from twinloop.results.run import Event
+from twinloop.scenario import Process
+from twinloop.solvers.layout import WORD
+from twinloop.solvers.machine import Machine
+from twinloop.solvers.outcome import Outcome
+from twinloop.solvers.overrides import checked
+from twinloop.solvers.panel import Panel
+
+_DIRECTIONS = {"rising": (1.0,), "falling": (-1.0,), "either": (1.0, -1.0)}
+_MOST_EVENTS_AT_ONCE = 1_000_000
+
+
+class _Watch(NamedTuple):
+    """Met when sign·(value − level) ≥ 0. Then it triggers its event, or hands over to the watch in `then`."""
+
+    word: int
+    sign: float
+    level: float
+    is_integer: bool
+    event: "weakref.ref[simpy.Event]"
+    """Weak, so that a watch ends when nothing can wait for it any more, as after `timeout | crossing` timed out."""
+    then: "_Watch | None" = None
+
+
+class Environment(simpy.Environment):
+    """What a process is given. `env[path]` reads a field of the running scenario, and assigning to it sets one."""
+
+    def __init__(
+        self, machine: Machine, panel: Panel, outcome: Outcome, processes: Sequence[tuple[str, Process]]
+    ) -> None:
+        super().__init__(0)
+        self._machine, self._panel, self._outcome = machine, panel, outcome
+        self._tick_rate = machine.model.tick_rate
+        self._watches: list[_Watch] = []
+        self._prefix = ""
+        self._prefixes: dict[object, str] = {}
+        self._names: dict[object, str] = {}
+        self._last = ""
+        for self._prefix, function in processes:
+            generator = function(self)
+            if not inspect.isgenerator(generator):
+                raise ModelError(
+                    f"The process {getattr(function, '__name__', function)} never yields. Wait with: yield env.timeout(...)."
+                )
+            self.process(generator)
+
+    @property
+    def now(self) -> float:
+        """The present, in seconds."""
+        return self._now / self._tick_rate
+
+    def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: Any = 0) -> None:
+        """As in SimPy, with the delay rounded to ticks so that no error adds up."""
+        if delay != math.inf:
+            super().schedule(event, priority, delay and self._machine.model.ticks(delay, "The delay"))
+
+    def process(self, generator: Generator[Any, Any, Any]) -> simpy.Process:  # type: ignore[override]
+        """Start another process. Its paths are relative to the same scenario as its parent's."""
+        started = simpy.Process(self, generator)
+        self._prefixes[started] = prefix = self._prefixes.get(self._active_proc, self._prefix)
+        self._names[started] = prefix + started.name
+        started.callbacks.append(self._forget)
+        return started
+
+    def __getitem__(self, path: str) -> Any:
+        return self._panel.read(self._prefixes.get(self._active_proc, "") + path)
+
+    def __setitem__(self, path: str, value: Any) -> None:
+        active = self._active_proc
+        self._panel.write(self._prefixes.get(active, "") + path, value, self._names.get(active, "process"))
+
+    def note(self, text: str) -> None:
+        """Add an event to the run."""
+        self._outcome.add(Event(self.now, self._names.get(self._active_proc, "process"), "note", str(text)))
+
+    def above(self, path: str, level: Any, *, index: int | None = None) -> simpy.Event:
+        """An event for when a signal is at or above a level, which may be now. `index` picks a vector's element."""
+        return self._await(path, level, index, (1.0,), from_near_side=False)
+
+    def below(self, path: str, level: Any, *, index: int | None = None) -> simpy.Event:
+        """An event for when a signal is at or below a level, which may be now."""
+        return self._await(path, level, index, (-1.0,), from_near_side=False)
+
+    def crossing(self, path: str, level: Any, direction: str = "either", *, index: int | None = None) -> simpy.Event:
+        """An event for when a signal next reaches a level from below ("rising"), from above ("falling") or from "either"."""
+        if direction not in _DIRECTIONS:
+            raise ModelError(f"A crossing cannot be {direction!r}. {suggest(direction, _DIRECTIONS)}")
+        return self._await(path, level, index, _DIRECTIONS[direction], from_near_side=True)
+
+    def next_tick(self) -> float:
+        """When the next process is due."""
+        return self._queue[0][0] if self._queue else math.inf
+
+    def is_watching(self) -> bool:
+        """Whether a process waits for a level."""
+        return bool(self._watches)
+
+    def serve(self, tick: int) -> None:
+        """Run every process that is due at this tick, or whose level is met."""
+        self._now, queue = tick, self._queue
+        watched = bool(self._watches)
+        for _ in range(_MOST_EVENTS_AT_ONCE):
+            if not (queue and queue[0][0] <= tick):
+                watched = watched or bool(self._watches)
+                if not (self._watches and self._trigger_met()):
+                    break
+            else:
+                try:
+                    self.step()
+                except Exception as error:
+                    raise self._explain(error) from error.__cause__ or error
+        else:
+            raise SimulationError(
+                f"Processes ran {_MOST_EVENTS_AT_ONCE:,} times at t = {self.now:.9g} s. One must be looping without a delay."
+            )
+        if watched:
+            table = np.array([watch[:4] for watch in self._watches], float).reshape(-1, 4)
+            self._machine.attach(WORD * self._machine.words["watches"], table)
+
+    def _forget(self, finished: simpy.Event) -> None:
+        del self._prefixes[finished]
+        self._last = self._names.pop(finished)
+
+    def _await(
+        self, path: str, level: Any, index: int | None, signs: Sequence[float], *, from_near_side: bool
+    ) -> simpy.Event:
+        port, _ = self._panel.port(self._prefixes.get(self._active_proc, "") + path)
+        place = self._machine.model.layout.places[port]
+        if port.size > 1 and (index is None or not 0 <= index < port.size or place.dtype.itemsize != WORD):
+            raise ModelError(
+                f"{port} has {port.size} elements of {place.dtype}. Watch one float or integer, with index= from 0."
+            )
+        value = checked(port, level) if isinstance(level, str) or hasattr(level, "units") else level
+        if not isinstance(value, int | float | np.number) or math.isnan(value):
+            raise ModelError(f"The level to watch {port} for is {level!r:.60}, but must be a number.")
+        event = self.event()
+        for sign in signs:
+            watch = _Watch(place.word + (index or 0), sign, float(value), place.dtype.kind != "f", weakref.ref(event))
+            near = watch._replace(sign=-sign, level=math.nextafter(watch.level, -sign * math.inf), then=watch)
+            self._watches.append(near if from_near_side else watch)
+        return event
+
+    def _trigger_met(self) -> bool:
+        """Whether any watch was met. Those whose event has happened are dropped."""
+        self._panel.settle()
+        machine, waiting, met = self._machine, [], False
+        for watch in self._watches:
+            value = (machine.integers if watch.is_integer else machine.floats)[watch.word]
+            if (event := watch.event()) is None or event.triggered:
+                continue
+            if watch.sign * (value - watch.level) >= 0:
+                met = True
+                waiting += [watch.then] if watch.then else []
+                if not watch.then:
+                    event.succeed(value)
+            else:
+                waiting.append(watch)
+        self._watches = waiting
+        return met
+
+    def _explain(self, error: BaseException) -> SimulationError:
+        original = error.__cause__ if type(error.__cause__) is type(error) and error.__cause__ else error
+        if isinstance(original, SimulationError):
+            return original
+        frames = [
+            each
+            for each in traceback.extract_tb(original.__traceback__)
+            if not {"simpy", "solvers", "core"} & set(Path(each.filename).parts[-3:-1])
+        ]
+        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        what = "stopped" if isinstance(original, TwinloopError) else f"raised {type(original).__name__}"
+        return SimulationError(f"The process {self._last} {what}{place} at t = {self.now:.9g} s: {original}")
