@@ -84,11 +84,10 @@ class Field:
 
     def check_bounds(self, value: Any, where: str, unit: str) -> None:
         """Refuse NaN, values out of bounds, and infinity unless the default is infinite too."""
-        least, most = (
-            (value, value)
-            if type(value) is float
-            else (np.min(value, initial=math.inf), np.max(value, initial=-math.inf))
-        )
+        least = most = value
+        if type(value) not in (int, float):
+            numbers = np.asarray(value, float)
+            least, most = numbers.min(initial=math.inf), numbers.max(initial=-math.inf)
         low, high = self.bounds
         unit = f" {unit}" if unit not in ("", "1") else ""
         if least != least and self.finite:

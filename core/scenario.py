@@ -97,6 +97,13 @@ class Scenario:
         self.compiled = {}
         return self
 
+    def disconnect(self, *targets: str) -> Self:
+        """Remove the wires, if any, that feed some inputs."""
+        for port in [port for target in targets for port in self.ports(target, Kind.INPUT)]:
+            self._wires.pop(port, None)
+        self.compiled = {}
+        return self
+
     def expose(self, /, **ports: str | Sequence[str]) -> Self:
         """Give the scenario ports of its own: each names one inner output, or one or more inner inputs."""
         for name, inner in ports.items():

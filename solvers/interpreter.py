@@ -120,7 +120,7 @@ class Interpreter:
                 object.__setattr__(view, "__dict__", self._attributes.setdefault(node, dict(vars(node.block))))
             else:
                 object.__setattr__(view, "__dict__", self._hooks)
-            bound = getattr(view, interface.method)
+            bound = interface.function.__get__(view)
             if interface.rate:
                 rate = self._view(interface.rate, call.rates, call.rate_shapes, 0)
                 self._bound[number, row] = lambda t: bound(t, rate)

@@ -1,7 +1,7 @@
 """Gathers what a machine produces into a `Run`, in memory or in a file."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from twinloop.solvers.engine.state import STOPPED
 from twinloop.solvers.machine import Machine
 from twinloop.solvers.model import Model
 from twinloop.solvers.overrides import read
-from twinloop.solvers.recorder import Recorder, channels_of, signals_of
+from twinloop.solvers.recorder import Channels, Recorder, signals_of
 
 if TYPE_CHECKING:
     from twinloop.solvers.streaming import Stream
@@ -44,14 +44,13 @@ class Outcome:
     def __init__(
         self,
         machine: Machine,
-        log: Collection[str] | None,
-        log_period: Any,
+        channels: Channels,
         out: str | os.PathLike[str] | None,
         overwrite: bool,
     ) -> None:
         model = machine.model
         self._machine, self._out, self._overwrite = machine, out, overwrite
-        self._channels = channels_of(model, log, log_period)
+        self._channels = channels
         self._description: _Description = model.memo.get(_Description) or model.memo.setdefault(
             _Description, _Description(model)
         )

@@ -20,6 +20,7 @@ from twinloop.ticks import LAST_TICK
 READABLE = (Kind.OUTPUT, Kind.STATE, Kind.MEMORY, Kind.INPUT, Kind.PARAM, Kind.DERIVED)
 _MOST_CHUNK_WORDS = 2**21
 _SPARE_ROWS = 3
+_MOST_REMEMBERED = 64
 
 
 class Logged(NamedTuple):
@@ -43,17 +44,22 @@ class Logged(NamedTuple):
 class Channels:
     """What is logged. A row is a time and some of the buffer's words; the choice never changes the compiled code."""
 
-    def __init__(self, model: Model, log: Collection[str] | None, log_period: Any) -> None:
+    def __init__(self, model: Model, log: Collection[str] | None, log_period: Any, log_times: Any) -> None:
         self.period = 0 if log_period is None else model.ticks(log_period, "log_period")
         if log_period is not None and not self.period:
             raise ModelError(f"log_period is {log_period!r}, but must be at least a nanosecond.")
+        self.ticks = None if log_times is None else _log_ticks(model, log_times)
+        if self.ticks is not None:
+            if self.period:
+                raise ModelError("Give either log_period or log_times, not both.")
+            self.period = -1
         self.signals: dict[str, Logged] = {}
         words: list[list[int]] = [[] for _ in range(len(model.plan.clocks) + 1)]
         for path, port in _chosen(model, log).items():
             node, place = port.node, model.layout.places[port]
             held = model.plan.is_held(node) and port.field.kind in (Kind.OUTPUT, Kind.MEMORY)
             clock = model.plan.clocks[node.block.timing] if held and node.block.timing else -1
-            channel = 1 + clock if held and model.timings[clock][0] >= self.period else 0
+            channel = 1 + clock if held and model.timings[clock][0] >= self.period >= 0 else 0
             self.signals[path] = Logged(port, place, channel, 1 + len(words[channel]), held or place.dtype.kind != "f")
             words[channel] += range(place.word, place.word + max(-(-place.nbytes // WORD), 1))
         self.widths = {channel: 1 + len(each) for channel, each in enumerate(words) if each}
@@ -62,18 +68,33 @@ class Channels:
         main = (
             [self.period] if self.period else [period for period, _ in model.timings[: len(model.plan.clocks) or None]]
         )
-        periods = [main, *([period] for period, _ in model.timings)]
+        periods = [main if self.period >= 0 else [], *([period] for period, _ in model.timings)]
         self.rows_per_tick = {channel: sum(1 / period for period in periods[channel]) for channel in self.widths}
 
 
-def channels_of(model: Model, log: Collection[str] | str | None, log_period: Any) -> Channels:
+def channels_of(model: Model, log: Collection[str] | str | None, log_period: Any, log_times: Any = None) -> Channels:
     """The channels for a choice of signals, made once for each model."""
     paths = None if log is None else (log,) if isinstance(log, str) else tuple(log)
-    key = Channels, paths, log_period
+    times = None if log_times is None else np.asarray(log_times, float)
+    key = Channels, paths, log_period, None if times is None else times.tobytes()
     if key not in model.memo:
-        model.memo[key] = Channels(model, paths, log_period)
+        if len(model.memo) > _MOST_REMEMBERED:
+            model.memo.clear()
+        model.memo[key] = Channels(model, paths, log_period, times)
     channels: Channels = model.memo[key]
     return channels
+
+
+def _log_ticks(model: Model, times: Array) -> np.ndarray:
+    """The ticks, and after them one that never comes."""
+    if times.ndim != 1 or not len(times):
+        raise ModelError(f"log_times must be a list of seconds, but has shape {times.shape}.")
+    for end in (times.min(), times.max()):
+        model.ticks(float(end), "One of log_times")
+    ticks = np.append(np.rint(times * model.tick_rate).astype(np.int64), LAST_TICK)
+    if (steps := np.diff(ticks)).min() <= 0:
+        raise ModelError(f"log_times must increase by at least a nanosecond, but do not after {times[np.argmax(steps <= 0)]:g} s.")
+    return ticks
 
 
 def _chosen(model: Model, log: Collection[str] | None) -> dict[str, Port]:
@@ -103,7 +124,12 @@ class Recorder:
             integers[word] = first
         period, tick = channels.period, integers[words["tick"]]
         integers[words["log_period"]] = period
-        integers[words["next_log"]] = -(-tick // period) * period if period else LAST_TICK
+        integers[words["next_log"]] = -(-tick // period) * period if period > 0 else LAST_TICK
+        if channels.ticks is not None:
+            machine.attach(WORD * words["log_ticks"], channels.ticks)
+            integers[words["log_index"]] = index = int(channels.ticks.searchsorted(tick))
+            integers[words["next_log"]] = int(channels.ticks[index])
+            self._counts = dict.fromkeys(channels.widths, len(channels.ticks))
 
     def check_fits(self, ticks: int) -> None:
         """Refuse a log that this machine's memory cannot hold."""

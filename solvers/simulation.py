@@ -21,6 +21,7 @@ from twinloop.solvers.model import model_of
 from twinloop.solvers.outcome import Outcome
 from twinloop.solvers.overrides import checked, overridden
 from twinloop.solvers.panel import Panel
+from twinloop.solvers.recorder import channels_of
 
 if TYPE_CHECKING:
     from twinloop.solvers.processes import Environment
@@ -38,6 +39,7 @@ def simulate(
     initial: Mapping[str, Any] | None = None,
     log: Collection[str] | None = None,
     log_period: Any = None,
+    log_times: Any = None,
     seed: int = 0,
     member: int = 0,
     out: str | os.PathLike[str] | None = None,
@@ -58,6 +60,7 @@ def simulate(
         initial=initial,
         log=log,
         log_period=log_period,
+        log_times=log_times,
         seed=seed,
         member=member,
         out=out,
@@ -85,6 +88,7 @@ class Simulation:
         initial: Mapping[str, Any] | None = None,
         log: Collection[str] | None = None,
         log_period: Any = None,
+        log_times: Any = None,
         seed: int = 0,
         member: int = 0,
         out: str | os.PathLike[str] | None = None,
@@ -109,7 +113,7 @@ class Simulation:
             port = model.graph.find(path, (Kind.STATE, Kind.MEMORY), "set the initial value of")
             starts[port] = checked(port, value)
         self.scenario, self.machine = scenario, Machine(model)
-        self._outcome = Outcome(self.machine, log, log_period, out, overwrite)
+        self._outcome = Outcome(self.machine, channels_of(model, log, log_period, log_times), out, overwrite)
         self._panel = Panel(self.machine, blocks, self._outcome, self._pause)
         self.machine.start(seed, member)
         for port, value in starts.items():

@@ -32,7 +32,7 @@ _LOCAL = {
     "words",
     "integers",
 }
-_LOCAL |= {"events", "event_count"}
+_LOCAL |= {"events", "event_count", "log_ticks"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

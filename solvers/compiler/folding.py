@@ -2,6 +2,7 @@
 
 import operator
 import types
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -67,7 +68,17 @@ def fold(function: Any, views: Mapping[int, View], wrap: Callable[[Any], Any] = 
         others = function._definitions[statement.target.name]
         others[:] = [statement.value if each is old else each for each in others]
     dead_branch_prune(function, [pyobject] * function.arg_count)
+    _drop_unused_classes(function)
     function._definitions = build_definitions(function.blocks)
+
+
+def _drop_unused_classes(function: Any) -> None:
+    """numba cannot type the `Base` that is left over from `Base.output`."""
+    mentions = Counter(variable.name for statement in statements(function) for variable in statement.list_vars())
+    for statement in statements(function):
+        is_global = isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Global | ir.FreeVar)
+        if is_global and isinstance(statement.value.value, type) and mentions[statement.target.name] == 1:
+            statement.value = ir.Const(None, statement.loc)
 
 
 def _evaluate(function: Any, expression: Any, views: Mapping[int, View], wrap: Callable[[Any], Any]) -> Any:

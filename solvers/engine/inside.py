@@ -50,7 +50,7 @@ class Inside(Engine):
                 self.tick = tick
                 return STOPPED
             self.log_row(0, time)
-            self.next_log += self.log_period
+            self.plan_next_log()
             if self.budget <= 0:
                 return BUSY
         self.finish()

@@ -76,8 +76,8 @@ class Scheduler(Engine):
         if self.log_period:
             hit = self.tick >= self.next_log
             if hit and not ending:
-                self.next_log += self.log_period
-        if hit or ending:
+                self.plan_next_log()
+        if hit or (ending and self.log_period >= 0):
             self.log_row(0, self.t)
 
     def aim(self) -> None:

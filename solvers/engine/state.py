@@ -75,6 +75,9 @@ class Engine(Part):
     cursor: Integers = Cell(int, "channels")
     cursor_end: Integers = Cell(int, "channels")
     log_period: int = Cell(int)
+    """Ticks between the rows of channel 0; -1 if they are at `log_ticks`, and 0 if they follow the hits or steps."""
+    log_ticks: Integers = Store(int)
+    log_index: int = Cell(int)
     next_log: int = Cell(int)
 
     x: Array = Cell(float, "state_rows", "padded_states")
@@ -179,6 +182,13 @@ class Engine(Part):
             self.cursor[channel] = np.int64(at) + 1
             if self.cursor[channel] >= self.cursor_end[channel]:
                 self.budget = 0
+
+    def plan_next_log(self) -> None:
+        if self.log_period > 0:
+            self.next_log += self.log_period
+        else:
+            self.log_index += 1
+            self.next_log = self.log_ticks[self.log_index]
 
     def keep_start(self) -> None:
         for j in range(self.states):
