@@ -14,14 +14,14 @@ from twinloop.results.measured.tables import ROWS_EXAMINED, find_layout, table_c
 
 def read_workbook(path: Path, sheet: str | int | None, header: int | None, decimal: str | None) -> list[Column]:
     """The columns of one sheet; by default the first that has more than a few numbers."""
-    with require("python_calamine", "files").CalamineWorkbook.from_path(str(path), load_merged_cells=False) as book:
+    with require("python_calamine", "files").CalamineWorkbook.from_path(str(path)) as book:
         names = book.sheet_names
         if isinstance(sheet, int) and 0 <= sheet < len(names):
             sheet = names[sheet]
         if sheet is not None and sheet not in names:
             raise FileError(f"it has no sheet {sheet!r}. {suggest('', names)}")
         for name in names if sheet is None else [sheet]:
-            page = book.get_sheet_by_name(name)
+            page = book.get_sheet_by_name(name, load_merged_cells=False)
             if page.end and (page.end[0] + 1) * (page.end[1] + 1) > MOST_VALUES:
                 raise FileError(f"sheet {name!r} spans more than {MOST_VALUES:,} cells. Save the part that you need.")
             rows = page.to_python(skip_empty_area=False)
