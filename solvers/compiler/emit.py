@@ -50,7 +50,7 @@ class _Writer:
         self.function.attributes.add("alwaysinline" if routine.inline and name not in linkage.entries else "noinline")
         self.base, *self.arguments = self.function.args
         self.base.add_attribute("noalias")
-        self.base.add_attribute("nocapture")
+        self.base.add_attribute("captures(none)")
         self.base.attributes.dereferenceable = self.places.size
         self.base.attributes.align = 64
         self.entry = ir.IRBuilder(self.function.append_basic_block())
