@@ -2,6 +2,7 @@
 
 import math
 
+from twinloop.blocks.general.kernels import later
 from twinloop.blocks.sma.heating import JouleHeating
 from twinloop.blocks.sma.loads import backbone_compliance
 from twinloop.blocks.sma.material import HemMaterial, Point, Surroundings
@@ -103,7 +104,7 @@ class HeatedSmaWire(_Heated):
     It transforms at its hits, and is elastic between them. At t = 0 it is at ambient temperature.
     """
 
-    held = False
+    holds_outputs = False
     applied_force: float = Input("N", group="load")
     applied_stroke: float = Input("m", group="load", doc="how far its ends have come together")
     applied_length: float = Input("m", group="load", doc="the distance between its ends")
@@ -140,6 +141,9 @@ class HeatedSmaWire(_Heated):
             self.commit()
         self.wire_stress, self.wire_temperature = self.stress, self.temperature
         self.coming_rise, self.next_hit, self.started = self.rise(), t + self.period, True
+
+    def next_jump(self, t: float) -> float:
+        return later(t, self.next_hit)
 
 
 class SmaBendingActuator(_Heated):

@@ -1,0 +1,43 @@
+"""The SMA actuator against the published scheme in NumPy, and its closed loops against real time."""
+
+import runpy
+
+from harness import SHARED, best_times, pin_to_one_core, report
+
+pin_to_one_core()
+
+import numpy as np  # noqa: E402
+
+import twinloop as tl  # noqa: E402
+from twinloop.blocks import Playback, SmaBendingActuator  # noqa: E402
+from twinloop.scenarios import sma_antagonist, sma_bending, sma_bias_spring  # noqa: E402
+
+
+def gold_replay(tau: float, column: str) -> None:
+    gold = np.genfromtxt(SHARED / "models/hem_gold.csv", delimiter=",", names=True)
+    baseline = runpy.run_path(str(SHARED / "baselines/hem_numpy.py"))["simulate"]
+    rig = tl.Scenario(
+        supply=Playback(time=gold["time_s"], values=gold["voltage_V"], unit="V", interpolation="previous"),
+        arm=SmaBendingActuator(relaxation_time=tau, period=0.1),
+    ).connect("supply", "arm.voltage")
+    contenders = {
+        "twinloop": lambda: np.degrees(tl.simulate(rig, 140.0, log=["arm.angle"])["arm.angle"].values),
+        "NumPy": lambda: baseline(gold["voltage_V"], 0.1, tau),
+    }
+    times = best_times(contenders)
+    errors = {name: np.sqrt(np.mean((call() - gold[column]) ** 2)) for name, call in contenders.items()}
+    detail = "; ".join(f"{name} {times[name] * 1e3:.3g} ms, {errors[name]:.2f}° rms" for name in contenders)
+    report(f"SMA replay, τ = {tau} s", f"{times['NumPy'] / times['twinloop']:.0f}x NumPy ({detail})", "100x, aim 300x")
+
+
+def closed_loop(name: str, loop: tl.Scenario, until: float, target: str = "") -> None:
+    seconds = best_times({name: lambda: tl.simulate(loop, until)}, budget=2.0)[name]
+    report(f"{name}, everything logged", f"{until / seconds:,.0f}x real time", target)
+
+
+if __name__ == "__main__":
+    gold_replay(1.85, "angle_deg")
+    gold_replay(0.001, "angle_fast_deg")
+    closed_loop("sma-bending", sma_bending.build(), sma_bending.UNTIL, "2,000x")
+    closed_loop("sma-bias-spring", sma_bias_spring.build(), sma_bias_spring.UNTIL)
+    closed_loop("sma-antagonist", sma_antagonist.build(), sma_antagonist.UNTIL)
