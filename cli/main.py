@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 import twinloop
-from twinloop.cli import run, viewing
+from twinloop.cli import rig, run, viewing
 from twinloop.cli.errors import explain
 from twinloop.cli.printing import note
 
@@ -58,6 +58,7 @@ app.command()(viewing.plot)
 app.command()(viewing.export)
 app.command()(viewing.diagram)
 app.command()(viewing.blocks)
+app.add_typer(rig.app, name="rig")
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from .drivers import Arduino as Arduino
 from .drivers import Modbus as Modbus
 from .drivers import Scpi as Scpi
 from .drivers import SerialLines as SerialLines
+from .fmi.importing import import_fmu as import_fmu
 from .guard import Guard as Guard
 from .guard import Tripped as Tripped
 from .live import LiveView as LiveView

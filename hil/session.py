@@ -110,8 +110,9 @@ class Session:
         except Finished as finished:
             run = finished.run
         except BaseException as error:
-            if self.guard.in_doubt and "STILL BE LIVE" not in str(error):
-                error.args = (f"{error} {self.guard.state()}".strip(),)
+            if self.guard.in_doubt and not isinstance(error, Tripped):
+                _tell(self.guard.state())  # Whoever catches the error may never show it.
+                error.add_note(self.guard.state())
             raise
         finally:
             RUNNING.reset(token)
@@ -144,9 +145,13 @@ class Session:
             for each, handler in earlier.items():
                 signal.signal(each, handler)
             if supervisor.signal not in (0, signal.SIGINT):
-                with contextlib.suppress(OSError):  # After SIGHUP the terminal is gone.
-                    print(f"Stopped by {signal.Signals(supervisor.signal).name}. {self.guard.state()}", file=sys.stderr)
+                _tell(f"Stopped by {signal.Signals(supervisor.signal).name}.")
                 raise SystemExit(128 + supervisor.signal)
+
+
+def _tell(text: str) -> None:
+    with contextlib.suppress(OSError):  # After SIGHUP the terminal is gone.
+        print(text, file=sys.stderr)
 
 
 def as_rig(rig: RigLike) -> Rig:

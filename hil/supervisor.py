@@ -133,7 +133,7 @@ class Supervisor:
         if self.signal:
             name = signal.Signals(self.signal).name
             self.guard.trip(f"the process received {name}")
-            raise Interrupted(f"Stopped by {name}. {self.guard.state()}")
+            raise Interrupted(f"Stopped by {name}.")
         while self.requests:
             self.requests.popleft()()
         self._write_notes()

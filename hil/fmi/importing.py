@@ -1,0 +1,218 @@
+"""`import_fmu`: an FMU's model description as a block with typed ports and parameters."""
+
+import functools
+import itertools
+import keyword
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from twinloop import units
+from twinloop.block import METHODS
+from twinloop.errors import FileError, ModelError
+from twinloop.extras import require
+from twinloop.fields import Field, Input, Inputs, Option, Output, Outputs, Param
+from twinloop.hil.fmi.stepping import DOUBLE, SIGNED, SINGLE, UNSIGNED, Fmu
+
+MOST_VALUES = 100_000
+
+
+class _Type(NamedTuple):
+    group: int
+    """An index into `_DTYPES`."""
+    function: str
+    kind: int
+    width: int
+
+
+_DTYPES = (float, np.int64, bool)
+_TYPES = {
+    "2": {
+        "Real": _Type(0, "Real", DOUBLE, 8),
+        **dict.fromkeys(("Integer", "Enumeration"), _Type(1, "Integer", SIGNED, 4)),
+        "Boolean": _Type(2, "Boolean", SIGNED, 4),
+    },
+    "3": {
+        "Float64": _Type(0, "Float64", DOUBLE, 8),
+        "Float32": _Type(0, "Float32", SINGLE, 4),
+        **{f"Int{bits}": _Type(1, f"Int{bits}", SIGNED, bits // 8) for bits in (8, 16, 32, 64)},
+        **{f"UInt{bits}": _Type(1, f"UInt{bits}", UNSIGNED, bits // 8) for bits in (8, 16, 32, 64)},
+        "Enumeration": _Type(1, "Int64", SIGNED, 8),
+        "Boolean": _Type(2, "Boolean", UNSIGNED, 1),
+    },
+}
+
+
+def _group(causality: str, group: int) -> Any:
+    return lambda block: block.ports[causality, group]
+
+
+def _has(causality: str, group: int) -> Any:
+    return Option(derive=lambda block: bool(block.ports[causality, group]))
+
+
+def _gather(ports: Any, values: Any, position: int) -> int:
+    for port in ports:
+        for index in range(len(port)):
+            values[position + index] = port[index]
+        position += len(port)
+    return position
+
+
+def _scatter(values: Any, ports: Any, position: int) -> int:
+    for port in ports:
+        for index in range(len(port)):
+            port[index] = values[position + index]
+        position += len(port)
+    return position
+
+
+class _WithPorts(Fmu):
+    ports: ClassVar[dict[tuple[str, int], dict[str, Field]]]
+
+    fmi_first_output: Option[int] = Option(derive=lambda block: block.layout["first_output"])
+    fmi_takes_reals: Option[bool] = _has("input", 0)
+    fmi_takes_integers: Option[bool] = _has("input", 1)
+    fmi_takes_flags: Option[bool] = _has("input", 2)
+    fmi_gives_reals: Option[bool] = _has("output", 0)
+    fmi_gives_integers: Option[bool] = _has("output", 1)
+    fmi_gives_flags: Option[bool] = _has("output", 2)
+    fmi_real_inputs: Any = Inputs(_group("input", 0), flat=True)
+    fmi_integer_inputs: Any = Inputs(_group("input", 1), flat=True)
+    fmi_flag_inputs: Any = Inputs(_group("input", 2), flat=True)
+    fmi_real_outputs: Any = Outputs(_group("output", 0), flat=True)
+    fmi_integer_outputs: Any = Outputs(_group("output", 1), flat=True)
+    fmi_flag_outputs: Any = Outputs(_group("output", 2), flat=True)
+
+    def output(self, t: float) -> None:
+        position = self.fmi_first_output
+        if self.fmi_gives_reals:
+            position = _scatter(self.fmi_reals, self.fmi_real_outputs, position)
+        if self.fmi_gives_integers:
+            position = _scatter(self.fmi_integers, self.fmi_integer_outputs, position)
+        if self.fmi_gives_flags:
+            _scatter(self.fmi_integers, self.fmi_flag_outputs, position)
+
+    def update(self, t: float) -> None:
+        position = 0
+        if self.fmi_takes_reals:
+            position = _gather(self.fmi_real_inputs, self.fmi_reals, position)
+        if self.fmi_takes_integers:
+            position = _gather(self.fmi_integer_inputs, self.fmi_integers, position)
+        if self.fmi_takes_flags:
+            _gather(self.fmi_flag_inputs, self.fmi_integers, position)
+        self.advance(t)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (self.file,), vars(self)
+
+
+def import_fmu(path: str | os.PathLike[str], /, *, period: Any = None, **parameters: Any) -> Fmu:
+    """A block for an FMI 2 or 3 co-simulation FMU, which steps every `period`: by default, the FMU's own step.
+
+    Names become plain words: `mass.m` is `mass_m`, and the start value of a state `x` is `x_start`.
+    Running the block runs the FMU's native code, so use only FMUs that you trust.
+    """
+    kind = _class_of(path)
+    if not (period := period or getattr(kind.description.defaultExperiment, "stepSize", None)):
+        raise ModelError(f"{path} suggests no step size. Give one, such as period=0.01.")
+    return kind(period=period, **parameters)
+
+
+def _blank(file: str) -> Fmu:
+    return object.__new__(_class_of(file))
+
+
+def _class_of(path: str | os.PathLike[str]) -> type[Fmu]:
+    require("fmpy", "fmu")
+    try:
+        file = Path(path).resolve()
+        return _made_class(str(file), file.stat().st_mtime_ns)
+    except Exception as error:  # FMPy and its XML parser raise many unrelated types.
+        raise FileError(
+            f"Cannot import the FMU {path}: {str(getattr(error, 'strerror', error)).rstrip('.')}."
+        ) from None
+
+
+@functools.lru_cache(maxsize=32)
+def _made_class(file: str, modified: int) -> type[Fmu]:
+    fmpy = require("fmpy", "fmu")
+    description = fmpy.read_model_description(file, validate=False)
+    if description.fmiVersion[0] not in _TYPES or description.coSimulation is None:
+        raise ValueError("it is not an FMI 2 or 3 co-simulation FMU. Export it again as one")
+    if fmpy.platform not in (platforms := fmpy.supported_platforms(file)):
+        raise ValueError(f"it has no binary for {fmpy.platform}, only {', '.join(platforms) or 'none'}")
+    types = _TYPES[description.fmiVersion[0]]
+    variables = [each for each in description.modelVariables if each.type in types]
+    if sum(math.prod(each.shape or ()) for each in variables if each.causality != "local") > MOST_VALUES:
+        raise ValueError(f"its ports and parameters hold more than the limit of {MOST_VALUES:,} numbers")
+    taken = {"file", "description", "functions", "start_values", "ports", "layout"}
+    members = _ports(variables, types, taken) | {"file": file, "description": description, "start_values": {}}
+    for variable in variables:
+        settable = variable.initial == "exact" and variable.variability != "constant" and variable.start is not None
+        if settable and variable.causality in ("parameter", "local", "output"):
+            name = _name(variable.name + ("" if variable.causality == "parameter" else "_start"), taken)
+            dtype = _DTYPES[types[variable.type].group]
+            start, doc = _start(variable, dtype), variable.description or ""
+            members[name] = Param(start, _unit(variable), shape=np.shape(start), dtype=dtype, finite=False, doc=doc)
+            members["start_values"][name] = variable.name
+    return type("Fmu", (_WithPorts,), members | {"__module__": __name__})
+
+
+def _ports(variables: list[Any], types: dict[str, _Type], taken: set[str]) -> dict[str, Any]:
+    """The ports, and the batches that carry them. Values lie in port order, the inputs' before the outputs'."""
+    ports: dict[tuple[str, int], dict[str, Field]] = {
+        (causality, group): {} for causality in ("input", "output") for group in range(len(_DTYPES))
+    }
+    functions, batches, references, position, first_output = [], [], [], 0, 0
+    for causality, verb in (("input", "Set"), ("output", "Get")):
+        first_output = position
+        chosen = sorted((each for each in variables if each.causality == causality), key=lambda each: types[each.type])
+        for kind, batch in itertools.groupby(chosen, lambda each: types[each.type]):
+            first_reference, first_value, dtype = len(references), position, _DTYPES[kind.group]
+            for variable in batch:
+                shape, unit = tuple(variable.shape or ()), _unit(variable)
+                ports[causality, kind.group][_name(variable.name, taken)] = (
+                    Input(unit, shape=shape, dtype=dtype, default=_start(variable, dtype))
+                    if causality == "input"
+                    else Output(unit, shape=shape, dtype=dtype)
+                )
+                references.append(variable.valueReference)
+                position += math.prod(shape)
+            functions.append(verb + kind.function)
+            counts = len(references) - first_reference, position - first_value
+            batches.append((first_reference, counts[0], first_value, counts[1], kind.kind, kind.width))
+    if not batches:
+        raise ValueError("it has no numeric inputs or outputs")
+    layout = {"batches": batches, "references": references, "values": position, "first_output": first_output}
+    return {"ports": ports, "functions": functions, "layout": layout}
+
+
+def _name(name: str, taken: set[str]) -> str:
+    name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+    name = name if name[:1].isalpha() else f"v{name}"
+    while name in taken or keyword.iskeyword(name) or hasattr(_WithPorts, name) or name in METHODS:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _start(variable: Any, dtype: Any) -> Any:
+    read = {float: float, bool: lambda text: text in ("true", "1")}.get(dtype, int)
+    values = np.array([read(each) for each in str(variable.start or 0).split()], dtype)
+    return np.resize(values, variable.shape) if variable.shape else values[0].item()
+
+
+def _unit(variable: Any) -> str:
+    """Modelica's "kg.m2" as "kg*m**2", or no unit if Pint does not know it."""
+    given = variable.unit or getattr(variable.declaredType, "unit", None) or ""
+    unit = re.sub(r"(?<=[A-Za-z])(-?\d+)", r"**\1", given).replace(".", "*").replace("Ohm", "ohm")
+    try:
+        units.conversion(unit, unit and f"({unit})")
+    except ModelError:
+        return ""
+    return units.difference(unit) if variable.relativeQuantity else unit

@@ -1,0 +1,179 @@
+"""`Fmu`: the block that steps an FMU from compiled code."""
+
+import contextlib
+import ctypes
+import tempfile
+import threading
+from ctypes import c_bool, c_double, c_int, c_size_t, c_void_p
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinloop.block import Block
+from twinloop.errors import FileError, SimulationError
+from twinloop.extras import require
+from twinloop.fields import Array, Derived, Memory, Option, Table, Workspace
+from twinloop.solvers.foreign import CFunction
+
+Integers = NDArray[np.int64]
+
+DOUBLE, SINGLE, SIGNED, UNSIGNED = range(4)
+FIRST_REFERENCE, REFERENCES, FIRST_VALUE, VALUES, KIND, WIDTH = range(6)
+"""The columns of `batches`, each row of which is one call that sets or gets all the ports of one FMI type."""
+
+_WARNING = 1
+_TRANSFER_2 = CFunction(c_int, c_void_p, c_void_p, c_size_t, c_void_p)
+_TRANSFER_3 = CFunction(c_int, c_void_p, c_void_p, c_size_t, c_void_p, c_size_t)
+_STEP_2 = CFunction(c_int, c_void_p, c_double, c_double, c_int)
+_STEP_3 = CFunction(c_int, c_void_p, c_double, c_double, c_int, c_void_p, c_void_p, c_void_p, c_void_p)
+_START = CFunction(c_int, c_void_p)
+_LOADING = threading.Lock()
+"""FMPy changes the working directory while it loads a library."""
+
+
+class Fmu(Block):
+    """At each hit the inputs are set and the FMU steps by one period; the results are the next hit's outputs.
+
+    At t = 0 the outputs are those of its initialisation. `import_fmu` makes a subclass with one FMU's ports.
+    """
+
+    file: ClassVar[str]
+    description: ClassVar[Any]
+    functions: ClassVar[list[str]]
+    """The name of each batch's C function, without its prefix."""
+    layout: ClassVar[dict[str, Any]]
+    start_values: ClassVar[dict[str, str]]
+    """The FMU's name for each parameter."""
+
+    fmi_version: Option[int] = Option(derive=lambda block: int(block.description.fmiVersion[0]))
+    fmi_setters: Option[int] = Option(derive=lambda block: sum(name[0] == "S" for name in block.functions))
+    fmi_batches: Table[Integers] = Table(dtype=np.int64, derive=lambda block: block.layout["batches"])
+    fmi_references: Table[Integers] = Table(dtype=np.uint32, derive=lambda block: block.layout["references"])
+    fmi_changes: int = Derived(doc="counts the changes to parameters")
+    fmi_changes_at_start: int = Memory(0)
+    fmi_instance: int = Memory(0)
+    fmi_started: bool = Memory(False)
+    fmi_step: int = Memory(0)
+    fmi_start: int = Memory(0)
+    fmi_addresses: Integers = Memory(0, dtype=np.int64, shape=lambda block: len(block.functions))
+    fmi_reals: Array = Memory(0.0, shape=lambda block: block.layout["values"])
+    fmi_integers: Integers = Memory(0, dtype=np.int64, shape=lambda block: block.layout["values"])
+    fmi_singles: Any = Workspace(dtype=np.float32, shape=lambda block: block.layout["values"])
+    fmi_bytes: Any = Workspace(dtype=np.uint8, shape=lambda block: 8 * block.layout["values"])
+    fmi_flags: Any = Workspace(dtype=np.uint8, shape=ctypes.sizeof(c_bool) * 3)
+    fmi_reached: Array = Workspace(shape=1)
+
+    def prepare(self) -> None:
+        self.fmi_changes += 1
+
+    def transfer(self, batch: int, values: Any) -> None:
+        """Have the FMU take or fill one batch's values."""
+        row = self.fmi_batches[batch]
+        address, references = self.fmi_addresses[batch], self.fmi_references[row[FIRST_REFERENCE] :]
+        if self.fmi_version == 2:
+            status = _TRANSFER_2(address, self.fmi_instance, references, row[REFERENCES], values)
+        else:
+            status = _TRANSFER_3(address, self.fmi_instance, references, row[REFERENCES], values, row[VALUES])
+        if status > _WARNING:
+            raise SimulationError("the FMU refused an input or could not give an output.")
+
+    def send(self, batch: int) -> None:
+        """Set one batch of inputs."""
+        row = self.fmi_batches[batch]
+        first, count, width = row[FIRST_VALUE], row[VALUES], row[WIDTH]
+        if row[KIND] == DOUBLE:
+            self.transfer(batch, self.fmi_reals[first:])
+        elif row[KIND] == SINGLE:
+            for index in range(count):
+                self.fmi_singles[index] = self.fmi_reals[first + index]
+            self.transfer(batch, self.fmi_singles)
+        else:
+            for index in range(count):
+                value = self.fmi_integers[first + index]
+                beyond = value >> min(8 * width - (row[KIND] == SIGNED), 63)
+                if beyond != 0 and not (beyond == -1 and row[KIND] == SIGNED):
+                    raise SimulationError("an integer input does not fit the FMU's type.")
+                for byte in range(width):
+                    self.fmi_bytes[index * width + byte] = (value >> 8 * byte) & 255
+            self.transfer(batch, self.fmi_bytes)
+
+    def fetch(self, batch: int) -> None:
+        """Get one batch of outputs."""
+        row = self.fmi_batches[batch]
+        first, count, width = row[FIRST_VALUE], row[VALUES], row[WIDTH]
+        if row[KIND] == DOUBLE:
+            self.transfer(batch, self.fmi_reals[first:])
+        elif row[KIND] == SINGLE:
+            self.transfer(batch, self.fmi_singles)
+            for index in range(count):
+                self.fmi_reals[first + index] = self.fmi_singles[index]
+        else:
+            self.transfer(batch, self.fmi_bytes)
+            for index in range(count):
+                value = np.int64(0)
+                for byte in range(width):
+                    value |= np.int64(self.fmi_bytes[index * width + byte]) << 8 * byte
+                spare = 64 - 8 * width if row[KIND] == SIGNED else 0
+                self.fmi_integers[first + index] = value << spare >> spare
+
+    def advance(self, t: float) -> None:
+        """Send the gathered inputs, take a step, and fetch the outputs."""
+        for batch in range(self.fmi_setters):
+            self.send(batch)
+        if not self.fmi_started:  # Only now, so that its initial equations see the first inputs.
+            self.fmi_started = True
+            if _START(self.fmi_start, self.fmi_instance) > _WARNING:
+                raise SimulationError("the FMU could not be initialised.")
+        if self.fmi_changes != self.fmi_changes_at_start:
+            raise SimulationError("an FMU's parameters cannot change once it has started.")
+        flags = self.fmi_flags
+        if self.fmi_version == 2:
+            status = _STEP_2(self.fmi_step, self.fmi_instance, t, self.period, 1)
+        else:
+            reached = self.fmi_reached
+            status = _STEP_3(self.fmi_step, self.fmi_instance, t, self.period, 1, flags, flags[1:], flags[2:], reached)
+        if status > _WARNING or flags[1]:
+            raise SimulationError("the FMU failed a step, or asked to end the run.")
+        for batch in range(self.fmi_setters, len(self.fmi_batches)):
+            self.fetch(batch)
+
+    def open(self) -> None:
+        self._resources = contextlib.ExitStack()
+        try:
+            fmu = self._instantiate()
+        except Exception as error:  # FMPy raises plain exceptions.
+            raise FileError(f"Cannot start the FMU {self.file}: {error}") from error
+
+        def address(name: str) -> int:
+            return ctypes.cast(getattr(fmu.dll, f"fmi{self.fmi_version}{name}"), c_void_p).value or 0
+
+        self.fmi_instance, self.fmi_changes_at_start = fmu.component, self.fmi_changes
+        self.fmi_step, self.fmi_start = address("DoStep"), address("ExitInitializationMode")
+        self.fmi_addresses[:] = list(map(address, self.functions))
+        for batch in range(self.fmi_setters, len(self.functions)):
+            self.fetch(batch)
+
+    def close(self) -> None:
+        with self._resources:
+            if self.fmi_started:
+                with contextlib.suppress(Exception):  # One that has failed refuses, and is freed all the same.
+                    self._fmu.terminate()
+
+    def _instantiate(self) -> Any:
+        fmpy, starting = require("fmpy", "fmu"), require("fmpy.simulation", "fmu")
+        folder = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        fmpy.extract(self.file, folder)
+        with _LOADING:
+            self._fmu = fmu = fmpy.instantiate_fmu(folder, self.description, "CoSimulation")
+        self._resources.callback(fmu.freeInstance)
+        if self.fmi_version == 2:
+            fmu.setupExperiment(startTime=self.first_hit)
+        changed = {
+            variable: " ".join(map(str, np.ravel(getattr(self, name)).tolist())).lower()
+            for name, variable in self.start_values.items()
+            if not np.array_equal(getattr(self, name), self.fields[name].default)
+        }
+        starting.apply_start_values(fmu, self.description, changed, starting.settable_in_instantiated)
+        fmu.enterInitializationMode(**({} if self.fmi_version == 2 else {"startTime": self.first_hit}))
+        return fmu
