@@ -1,0 +1,126 @@
+"""The posterior density of a problem's unknowns, and of each autoregressive output's correlation.
+
+Each output's noise variance has a conjugate inverse-gamma prior. It is integrated out here, which lets the chains mix
+faster, and is drawn afterwards from its exact conditional at every step. A correlation is sampled as arcsin ρ, in which
+its Jeffreys prior is flat.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinloop.errors import ModelError, suggest
+from twinloop.fields import Array
+from twinloop.studies.calibration import identifiability
+from twinloop.studies.calibration.dram import square_root
+from twinloop.studies.calibration.noise import MOST_CORRELATION, errors_of
+from twinloop.studies.calibration.optimiser import descend, jacobian
+from twinloop.studies.calibration.problem import Problem
+
+_STEEPEST = math.asin(MOST_CORRELATION)
+_REFITS = 3
+_REFIT_STEPS = 40
+_QUANTILES = np.array([0.158655, 0.5, 0.841345])
+
+
+class NoiseModel(NamedTuple):
+    """What is assumed of one output's errors. The variance's prior is worth `prior_weight` samples."""
+
+    output: str
+    unit: str
+    count: int
+    autoregressive: bool
+    prior_weight: float
+    prior_variance: float
+
+
+class PosteriorDensity:
+    """For rows of points, rows of the log density followed by each output's sum of whitened squares."""
+
+    def __init__(self, problem: Problem, noise: Sequence[NoiseModel], priors: Mapping[str, Any]) -> None:
+        self._problem, self._space = problem, problem.space
+        self._noise, self._errors = noise, errors_of(problem.series)
+        self._correlated = [k for k, each in enumerate(noise) if each.autoregressive]
+        self._low = np.append(self._space.low, np.zeros(len(self._correlated)))
+        self._high = np.append(self._space.high, np.full(len(self._correlated), _STEEPEST))
+        self._priors = [each for name, prior in priors.items() for each in self._placed(name, prior)]
+        self._powers = np.array([-(each.count + each.prior_weight) / 2 for each in noise])
+        self._floors = np.array([each.prior_weight * each.prior_variance for each in noise])
+        self._firsts = [each.rows.start for each in self._errors]
+
+    def _placed(self, name: str, prior: Any) -> list[tuple[int, Any]]:
+        names = self._space.names
+        places = [k for k, each in enumerate(names) if name in (each, each.partition("[")[0])]
+        if not places:
+            raise ModelError(f"priors= names {name!r}, which is not sampled. {suggest(name, names)}")
+        if not hasattr(prior, "logpdf"):
+            raise ModelError(f"The prior of {name} needs a logpdf method, as scipy.stats.norm(2.0, 0.1) has.")
+        return [(k, prior) for k in places]
+
+    def __call__(self, points: Array) -> Array:
+        inside = ((points >= self._low) & (points <= self._high)).all(axis=1)
+        if all(inside.tolist()):
+            return self._within_bounds(points)
+        found = np.full((len(points), 1 + len(self._noise)), -np.inf)
+        if inside.any():
+            found[inside] = self._within_bounds(points[inside])
+        return found
+
+    def _within_bounds(self, points: Array) -> Array:
+        x = points[:, : self._space.size]
+        residuals, log_density = self._whitened(x, points[:, self._space.size :])
+        found = np.empty((len(points), 1 + len(self._noise)))
+        found[:, 1:] = squares = np.add.reduceat(residuals * residuals, self._firsts, axis=1) + self._floors
+        log_density = log_density + np.log(squares) @ self._powers + self._space.log_volume(x)
+        for k, prior in self._priors:
+            log_density += prior.logpdf(self._space.natural(x)[:, k])
+        found[:, 0] = np.fmax(log_density, -np.inf)  # NaN, from a failed simulation, rejects the point.
+        return found
+
+    def _whitened(self, x: Array, angles: Array) -> tuple[Array, Any]:
+        residuals, log_determinant = self._problem.residuals(x), 0.0
+        for column, k in enumerate(self._correlated):
+            residuals[:, self._errors[k].rows], part = self._errors[k].whiten(residuals, np.sin(angles[:, column]))
+            log_determinant += part
+        return residuals, log_determinant
+
+    def peak(self) -> tuple[Array, Array]:
+        """A point near the mode, and the covariance there. Correlations and priors move it from the least squares."""
+        space, x = self._space, np.ones(self._space.size)
+        counts = [each.count for each in self._noise]
+        # A prior pulls like one more measurement, at its median with its central 68% as the noise.
+        pulled = [(k, prior.ppf(_QUANTILES)) for k, prior in self._priors if hasattr(prior, "ppf")]
+
+        def weighted(rows: Array) -> Array:
+            pulls = [2 * (space.natural(rows)[:, k] - middle) / (high - low) for k, (low, middle, high) in pulled]
+            white = self._whitened(rows, np.tile(angles, (len(rows), 1)))[0]
+            return np.column_stack([white / np.repeat(deviations, counts), *pulls])
+
+        for remaining in range(_REFITS if self._correlated or pulled else 0, -1, -1):
+            residuals = self._problem.residuals(x[None])[0]
+            angles = np.arcsin([self._errors[k].correlation(residuals) for k in self._correlated])
+            white = self._whitened(x[None], angles[None])[0][0]
+            deviations = np.sqrt((np.add.reduceat(white * white, self._firsts) + self._floors) / counts)
+            if remaining:
+                x = descend(weighted, space, x, _REFIT_STEPS).x
+        slopes = jacobian(weighted, space, x, weighted(x[None])[0], central=True)
+        covariance = np.diag(np.append(np.zeros(space.size), [1 / counts[k] for k in self._correlated]))
+        covariance[: space.size, : space.size] = identifiability.covariance(slopes, identifiability.ranges(space, x))
+        return np.clip(np.append(x, angles), self._low, self._high), covariance
+
+    def scattered(self, peak: Array, covariance: Array, count: int, seed: int) -> Array:
+        """Starts spread twice as wide as the posterior, each drawn in until it is not hopelessly improbable."""
+        random, root = np.random.default_rng([seed, 1]), square_root(covariance)
+        least = self(peak[None])[0, 0] - 4 * len(peak) - 10
+        if least == -np.inf:
+            raise ModelError("A prior is zero at the fitted values. Make the fit's bounds and the priors agree.")
+        starts, waiting = np.tile(peak, (count, 1)), np.arange(count)
+        for width in 2 * 0.8 ** np.arange(40):
+            trials = peak + width * random.standard_normal((len(waiting), len(peak))) @ root
+            good = self(trials)[:, 0] > least
+            starts[waiting[good]], waiting = trials[good], waiting[~good]
+            if not waiting.size:
+                break
+        return starts

@@ -1,0 +1,128 @@
+"""Delayed Rejection Adaptive Metropolis (Haario, Laine, Mira and Saksman, 2006).
+
+The chains step together, so that their trial points make one ensemble, and they pool what they learn about the
+proposal. The proposal and the random numbers follow from the seed and the steps so far, so resuming changes nothing.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinloop.fields import Array
+
+Density = Callable[[Array], Array]
+"""For each row of points, a row that starts with the log density, -inf to reject, and may go on with notes to keep."""
+
+_ADAPTATION_INTERVAL = 100
+_SECOND_TRY = 0.2
+_TARGET_ACCEPTANCE = 0.25
+_GUESS_WEIGHT = 20
+"""The first covariance counts as this many iterations for each dimension."""
+
+
+@dataclass(eq=False)
+class Chains:
+    """Rows 1 to `steps` are the steps taken by each chain, and row 0 is where it began."""
+
+    points: Array
+    """By step, chain and coordinate."""
+    notes: Array
+    """What the density returned for each point."""
+    stages: NDArray[np.int8]
+    """Which try was accepted at each step: 1, 2, or 0 for neither."""
+    first_covariance: Array
+    seed: int
+    steps: int = 0
+
+    @classmethod
+    def begin(cls, density: Density, starts: Array, covariance: Array, seed: int) -> "Chains":
+        """One chain at each row of `starts`."""
+        return cls(starts[None].copy(), density(starts)[None], np.zeros((1, len(starts)), np.int8), covariance, seed)
+
+    def resized(self, steps: int) -> "Chains":
+        """A copy with room for exactly `steps` steps, at least those taken."""
+        arrays = []
+        for each in (self.points, self.notes, self.stages):
+            arrays.append(np.zeros((steps + 1, *each.shape[1:]), each.dtype))
+            arrays[-1][: self.steps + 1] = each[: self.steps + 1]
+        return Chains(arrays[0], arrays[1], arrays[2], self.first_covariance, self.seed, self.steps)
+
+
+class _Proposal:
+    """The covariance of all steps so far, with a factor that steers the first try's acceptance."""
+
+    def __init__(self, chains: Chains) -> None:
+        size = chains.points.shape[2]
+        self._origin = chains.points[0].mean(axis=0)
+        self._count, self._sum = _GUESS_WEIGHT * size, np.zeros(size)
+        self._squares = self._count * chains.first_covariance
+        self._log_scale, self._updates = math.log(2.4 / math.sqrt(size)), 0
+
+    def learn(self, points: Array, stages: NDArray[np.int8]) -> None:
+        moved = points.reshape(-1, len(self._origin)) - self._origin
+        self._count += len(moved)
+        self._sum += moved.sum(axis=0)
+        self._squares = self._squares + moved.T @ moved
+        self._updates += 1
+        self._log_scale += (np.count_nonzero(stages == 1) / stages.size - _TARGET_ACCEPTANCE) * 2 / self._updates**0.6
+
+    def root(self) -> Array:
+        mean = self._sum / self._count
+        return math.exp(self._log_scale) * square_root(self._squares / self._count - np.outer(mean, mean))
+
+
+def square_root(covariance: Array) -> Array:
+    """R with RᵀR = C, even where rounding has left C not quite positive."""
+    deviations = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(covariance / np.outer(deviations, deviations))
+    root: Array = np.sqrt(np.maximum(values, 1e-14))[:, None] * vectors.T * deviations
+    return root
+
+
+def advance(chains: Chains, density: Density, after_block: Callable[[], None] = lambda: None) -> None:
+    """Step until the chains are full. However this ends, `chains.steps` counts only whole steps."""
+    last, (count, size) = len(chains.points) - 1, chains.points.shape[1:]
+    length, proposal = max(_ADAPTATION_INTERVAL // count, 25), _Proposal(chains)
+    for block, first in enumerate(range(1, last + 1, length)):
+        end = min(first + length, last + 1)
+        if chains.steps + 1 < end:
+            random = np.random.default_rng([chains.seed, 0, block])
+            wide, narrow = random.standard_normal((2, length, count, size))
+            narrow *= _SECOND_TRY
+            # The log of the ratio of the densities of proposing the first try from the second, and from the start.
+            reverse = (0.5 * (np.square(wide) - np.square(wide - narrow)).sum(axis=2)).tolist()
+            chance = (-random.standard_exponential((length, count, 2))).tolist()
+            root = proposal.root()
+            wide, narrow = wide @ root, narrow @ root
+            for k in range(chains.steps + 1 - first, end - first):
+                _step(chains, density, wide[k], narrow[k], reverse[k], chance[k])
+            after_block()
+        proposal.learn(chains.points[first:end], chains.stages[first:end])
+
+
+def _step(
+    chains: Chains, density: Density, wide: Array, narrow: Array, reverse: list[float], chance: list[list[float]]
+) -> None:
+    step = chains.steps + 1
+    points, notes, stages = chains.points[step], chains.notes[step], chains.stages[step]
+    points[:], notes[:] = chains.points[step - 1], chains.notes[step - 1]
+    trials = points + wide
+    found = density(trials)
+    now, first, refused = notes[:, 0].tolist(), found[:, 0].tolist(), []
+    for chain, value in enumerate(first):
+        if chance[chain][0] <= value - now[chain]:
+            points[chain], notes[chain], stages[chain] = trials[chain], found[chain], 1
+        else:
+            refused.append(chain)
+    if refused:
+        trials = (points + narrow).take(refused, axis=0)
+        found = density(trials)
+        for k, (chain, second) in enumerate(zip(refused, found[:, 0].tolist(), strict=True)):
+            if second > first[chain]:  # Otherwise the reverse move would have stopped at its first try.
+                refusals = math.expm1(first[chain] - second) / math.expm1(first[chain] - now[chain])
+                if chance[chain][1] <= second - now[chain] + reverse[chain] + math.log(refusals):
+                    points[chain], notes[chain], stages[chain] = trials[k], found[k], 2
+    chains.steps = step

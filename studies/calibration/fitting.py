@@ -1,0 +1,169 @@
+"""`fit`: least squares from measurements to parameters."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinloop import units
+from twinloop.errors import ModelError, suggest
+from twinloop.fields import Array
+from twinloop.studies.calibration import identifiability
+from twinloop.studies.calibration.experiments import Experiments, Free, Model, as_experiments, hold_out
+from twinloop.studies.calibration.fits import Comparison, Fit, Source
+from twinloop.studies.calibration.noise import Errors, errors_of
+from twinloop.studies.calibration.optimiser import Optimum, descend, jacobian, other_starts
+from twinloop.studies.calibration.problem import Problem, predictors_for, space_of, split
+
+MOST_STARTS = 1000
+_LARGEST_JACOBIAN = 250_000_000
+_SCOUTING_STEPS = 25
+_REWEIGHTINGS = 3
+_NOISE_FLOOR = 1e-3
+"""Of an output's spread. Below it, the error of finite differences would pass for information about a ridge."""
+
+
+def fit(
+    model: Model,
+    measured: Experiments,
+    free: Free,
+    *,
+    start: Mapping[str, Any] | None = None,
+    test: Experiments = (),
+    holdout: float = 0.0,
+    noise: Mapping[str, Any] | None = None,
+    starts: int = 4,
+    steps: int = 200,
+    solver: Any = None,
+    seed: int = 0,
+    progress: Callable[[float], None] | None = None,
+) -> Fit:
+    """Fit the `free` parameters and initial states of a scenario, or of a function(time, **parameters).
+
+    `measured` is {"block.output": Signal}, an `Experiment`, or a list of either. `free` is {path: (low, high)}, and
+    `start` defaults to the scenario's values. The `test` experiments, and the last `holdout` share of each record, are
+    only scored. Outputs are weighted by their `noise`, a standard deviation, or else by their residuals. The best of
+    `starts` short descents goes on for up to `steps` steps. `progress` is called with the descents finished.
+    """
+    if not (1 <= starts <= MOST_STARTS and steps >= 1):
+        raise ModelError(f"starts must be 1 to {MOST_STARTS:,} and steps at least 1, not {starts!r} and {steps!r}.")
+    fitted, held = as_experiments(measured, "experiment"), as_experiments(test, "test")
+    if not fitted:
+        raise ModelError("There is nothing to fit. Give measured={'block.output': signal}.")
+    if any(each.free for each in held):
+        raise ModelError("A test experiment cannot have free values, which would be fitted to it. Give its initial=.")
+    if holdout:
+        fitted, tails = map(list, zip(*(hold_out(each, holdout) for each in fitted), strict=True))
+        held = tails + held
+    options = {"solver": solver, "seed": seed}
+    predictors = predictors_for(model, fitted, options)
+    problem = Problem(predictors, space := space_of(predictors, free, start or {}))
+    _check_size(len(problem.measured), space.size)
+    unseen = Problem(predictors_for(model, held, options), space, problem.units) if held else None
+    first = np.ones(space.size)
+    problem.check(first)
+
+    outputs = errors_of(problem.series)
+    known = _known_noise(noise or {}, outputs)
+    best = _optimise(problem, outputs, known, starts, steps, seed, progress or (lambda done: None))
+    errors, ridges = _uncertainty(problem, outputs, best.x)
+    return Fit(
+        space=space,
+        x=best.x,
+        fitted=_compared(problem, best.x),
+        held_out=_compared(unseen, best.x) if unseen else [],
+        sse_initial=float(np.square(problem.residuals(first[None])).sum()),
+        standard_errors=errors,
+        unidentified=ridges,
+        converged=best.converged,
+        source=Source(model, fitted, held, options),
+    )
+
+
+def _check_size(values: int, unknowns: int) -> None:
+    if values <= unknowns:
+        raise ModelError(
+            f"There are {unknowns} free values and only {values} measured ones, and a fit needs more data than "
+            "parameters. Measure more, or free fewer."
+        )
+    if values * unknowns > _LARGEST_JACOBIAN:
+        raise ModelError(
+            f"{values:,} measured values times {unknowns} free ones exceed the limit of {_LARGEST_JACOBIAN:,}. "
+            "Fit a thinned record."
+        )
+
+
+def _known_noise(noise: Mapping[str, Any], outputs: Sequence[Errors]) -> dict[str, float]:
+    by_name, known = {each.output: each for each in outputs}, {}
+    for name, given in noise.items():
+        if name not in by_name:
+            raise ModelError(f"noise= names {name!r}, which is not measured. {suggest(name, by_name)}")
+        value, unit = units.split(given)
+        known[name] = float(value) * units.conversion(unit, by_name[name].unit)[0]
+        if not 0 < known[name] < math.inf:
+            raise ModelError(f"The noise of {name} must be above 0, not {given!r}.")
+    return known
+
+
+def _deviations(outputs: Sequence[Errors], residuals: Array) -> Array:
+    return np.array([max(np.sqrt(np.mean(residuals[each.rows] ** 2)), 1e-12 * each.spread) for each in outputs])
+
+
+def _optimise(
+    problem: Problem,
+    outputs: Sequence[Errors],
+    known: Mapping[str, float],
+    starts: int,
+    steps: int,
+    seed: int,
+    progress: Callable[[float], None],
+) -> Optimum:
+    counts, space = [each.count for each in outputs], problem.space
+    deviations = np.array([known.get(each.output, each.spread) for each in outputs])
+
+    def weighted(x: Array) -> Array:
+        return problem.residuals(x) / np.repeat(deviations, counts)
+
+    x = np.ones(space.size)
+    if others := other_starts(weighted, space, starts - 1, seed):
+        scouts = []
+        for each in (x, *others):
+            scouts.append(descend(weighted, space, each, min(steps, _SCOUTING_STEPS)))
+            progress(len(scouts))
+        # Along a ridge every end is as good, and the user's own start says most about where to be.
+        least = min(each.cost for each in scouts) * (1 + 1 / len(problem.measured))
+        x = next(each.x for each in scouts if each.cost <= least)
+    best = descend(weighted, space, x, steps)
+    for _ in range(_REWEIGHTINGS if len(outputs) > 1 else 0):
+        found = _deviations(outputs, problem.residuals(best.x[None])[0])
+        found = np.array([known.get(each.output, value) for each, value in zip(outputs, found, strict=True)])
+        if np.ptp(np.log(found / deviations)) < 0.05:
+            break
+        deviations = found
+        best = descend(weighted, space, best.x, steps)
+    progress(starts + 1)
+    return best
+
+
+def _uncertainty(
+    problem: Problem, outputs: Sequence[Errors], x: Array
+) -> tuple[dict[str, float], list[identifiability.Ridge]]:
+    """Linearised standard errors, widened as for a mean where residuals are correlated, and the ridges."""
+    space, counts = problem.space, [each.count for each in outputs]
+    residuals = problem.residuals(x[None])[0]
+    slopes = jacobian(problem.residuals, space, x, residuals, central=True)
+    deviations = _deviations(outputs, residuals) * math.sqrt(len(residuals) / (len(residuals) - space.size))
+    correlations = np.array([each.correlation(residuals) for each in outputs])
+    widened = deviations * np.sqrt(np.minimum((1 + correlations) / (1 - correlations), counts))
+    floored = np.maximum(deviations, [_NOISE_FLOOR * each.spread for each in outputs])
+    ridges = identifiability.ridges(slopes / np.repeat(floored, counts)[:, None], space, x)
+    white = slopes / np.repeat(widened, counts)[:, None]
+    variances = np.diag(identifiability.covariance(white, 1e3 * identifiability.ranges(space, x)))
+    errors = dict(zip(space.names, (np.sqrt(variances) * space.slopes(x)).tolist(), strict=True))
+    return errors | {name: math.inf for ridge in ridges for name in ridge.direction}, ridges
+
+
+def _compared(problem: Problem, x: Array) -> list[Comparison]:
+    predicted = split(problem.series, problem.predict(x[None])[0])
+    return [Comparison(**vars(series), predicted=each) for series, each in zip(problem.series, predicted, strict=True)]

@@ -1,0 +1,58 @@
+"""The errors of each output: Gaussian, and either independent or autoregressive.
+
+With a correlation ρ between samples the usual time apart, two that are g times as far apart have φ = ρ^g, so that
+uneven times and gaps need nothing special: w = (e − φ·e_before)/√(1 − φ²) is white, with the variance of e.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinloop.fields import Array
+from twinloop.studies.calibration.experiments import Series
+
+MOST_CORRELATION = 1 - 1e-7
+_SHORTEST_GAP = 0.05
+_ONE_SIDED_95 = 1.645
+
+
+class Errors:
+    """The residuals of one output, which lie at `rows` of a problem's vector."""
+
+    def __init__(self, series: Sequence[Series], first_row: int) -> None:
+        self.output, self.unit = series[0].output, series[0].unit
+        gaps = np.concatenate([np.diff(each.time, prepend=-np.inf) for each in series])
+        self.count = len(gaps)
+        self.rows = slice(first_row, first_row + self.count)
+        self._follows = np.isfinite(gaps)
+        apart = gaps[self._follows & (gaps > 0)]
+        relative = np.maximum(gaps / (np.median(apart) if apart.size else 1.0), _SHORTEST_GAP).round(2)
+        self._gaps, self._which, self._counts = np.unique(relative, return_inverse=True, return_counts=True)
+        measured = np.concatenate([each.measured for each in series])
+        self.spread = float(measured.std() or np.abs(measured).max() or 1.0)
+
+    def correlation(self, residuals: Array) -> float:
+        """The correlation of neighbouring residuals, or 0 if independent ones would often show as much."""
+        own = residuals[self.rows]
+        later, earlier = own[self._follows], np.roll(own, 1)[self._follows]
+        power = math.sqrt((later @ later) * (earlier @ earlier))
+        found = float(later @ earlier / power) if power else 0.0
+        return min(found, MOST_CORRELATION) if found * math.sqrt(len(later)) > _ONE_SIDED_95 else 0.0
+
+    def whiten(self, residuals: Array, correlation: Array) -> tuple[Array, Array]:
+        """Rows of independent residuals, and the logarithm of that transform's determinant for each."""
+        kept = correlation[:, None] ** self._gaps
+        gain = (1 - kept * kept) ** -0.5
+        own = residuals[:, self.rows]
+        white = own.copy()
+        white[:, 1:] -= kept.take(self._which[1:], axis=1) * own[:, :-1]
+        return white * gain.take(self._which, axis=1), np.log(gain) @ self._counts
+
+
+def errors_of(series: Sequence[Series]) -> list[Errors]:
+    """The errors of each output of a problem."""
+    found: list[Errors] = []
+    for output in dict.fromkeys(each.output for each in series):
+        found.append(Errors([each for each in series if each.output == output], found[-1].rows.stop if found else 0))
+    return found

@@ -1,0 +1,139 @@
+"""`sample_posterior`: from a fit to the distribution of its unknowns."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from twinloop.errors import Interrupted, ModelError
+from twinloop.results.files import PathLike, check_free
+from twinloop.studies.calibration.density import NoiseModel, PosteriorDensity
+from twinloop.studies.calibration.dram import Chains, advance
+from twinloop.studies.calibration.fits import Fit
+from twinloop.studies.calibration.noise import errors_of
+from twinloop.studies.calibration.posteriors import Posterior, load_posterior
+from twinloop.studies.calibration.problem import Problem, predictors_for
+
+MOST_CHAINS = 1024
+MOST_NUMBERS = 250_000_000
+_SECONDS_BETWEEN_SAVES = 10.0
+_ERRORS = ("auto", "white", "ar1")
+
+
+class ConvergenceWarning(UserWarning):
+    """The chains are too short, or disagree, so their intervals cannot be trusted."""
+
+
+def sample_posterior(
+    fit: Fit,
+    iterations: int = 20_000,
+    *,
+    free: Collection[str] | None = None,
+    priors: Mapping[str, Any] | None = None,
+    errors: Literal["auto", "white", "ar1"] = "auto",
+    noise_prior_weight: float = 0.01,
+    chains: int = 4,
+    seed: int = 0,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    resume: Posterior | PathLike | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Posterior:
+    """Sample the unknowns of a fit, or those of them named in `free`, by DRAM. The chains share the `iterations`.
+
+    Priors are uniform within the fit's bounds, times any in `priors`, such as scipy.stats.norm(2.0, 0.1). With
+    `errors="auto"`, an output whose residuals are correlated gets autoregressive errors. The prior of each noise
+    variance lies at the fit's, and is worth `noise_prior_weight` samples.
+
+    The chains are saved to `out` as they grow. `resume` takes a posterior or its file, and goes on to `iterations` in
+    all with that one's settings; a file is extended in place. Ctrl-C raises `Interrupted`, with the posterior in `.run`.
+    """
+    if not isinstance(fit, Fit) or fit.source is None:
+        raise ModelError(
+            "sample_posterior needs the result of twinloop.fit. A fit from a file has no model: fit again."
+        )
+    if errors not in _ERRORS:
+        raise ModelError(f"errors must be one of {', '.join(_ERRORS)}, not {errors!r}.")
+    if not 0 < noise_prior_weight < math.inf:
+        raise ModelError(f"noise_prior_weight must be above 0, not {noise_prior_weight!r}.")
+    if resume is not None and not isinstance(resume, Posterior):
+        out, overwrite, resume = out or resume, overwrite or out in (None, resume), load_posterior(resume)
+    if out is not None:
+        check_free(out, overwrite=overwrite)
+    space = resume.space if resume else fit.space.centred(fit.x, [free] if isinstance(free, str) else free)
+    steps = _steps(iterations, resume.chain_count if resume else chains, space.size)
+    problem = Problem(predictors_for(fit.source.model, fit.source.fitted, fit.source.options), space)
+    noise = resume.noise_models if resume else _noise_models(fit, errors, noise_prior_weight)
+    if [(each.output, each.count) for each in noise] != [
+        (each.output, each.count) for each in errors_of(problem.series)
+    ]:
+        raise ModelError("The chains to resume were sampled from other data. Give the same fit as before.")
+    density = PosteriorDensity(problem, noise, priors or {})
+
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        if resume:
+            state = resume.state
+            if not np.allclose(density(state.points[-1])[:, 0], state.notes[-1, :, 0], rtol=0, atol=0.01):
+                raise ModelError("The chains to resume belong to another model, data or priors. Give those of before.")
+        else:
+            peak, covariance = density.peak()
+            state = Chains.begin(density, density.scattered(peak, covariance, chains, seed), covariance, seed)
+        state = state.resized(max(steps, state.steps))
+        save_at = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+        def so_far() -> Posterior:
+            nonlocal overwrite
+            posterior = Posterior(space, state.resized(state.steps), noise, fit)
+            if out is not None:
+                posterior.save(out, overwrite=overwrite)
+                overwrite = True
+            return posterior
+
+        def after_block() -> None:
+            nonlocal save_at
+            if progress:
+                progress(state.steps * state.points.shape[1])
+            if out is not None and (began := time.monotonic()) > save_at:
+                so_far()
+                save_at = time.monotonic() + max(_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - began))
+
+        try:
+            advance(state, density, after_block)
+        except KeyboardInterrupt:
+            stopped = Interrupted(f"Sampling stopped after {state.steps * state.points.shape[1]:,} iterations.")
+            stopped.run = so_far()
+            raise stopped from None
+        except Exception:
+            so_far()
+            raise
+    posterior = so_far()
+    for warning in posterior.warnings:
+        warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+    return posterior
+
+
+def _steps(iterations: int, chains: int, size: int) -> int:
+    if not (isinstance(chains, int | np.integer) and 2 <= chains <= MOST_CHAINS):
+        raise ModelError(f"chains must be 2 to {MOST_CHAINS:,}, since convergence is judged by comparing them.")
+    if not 10 * chains <= iterations <= MOST_NUMBERS // (size + 2):
+        raise ModelError(f"iterations must be {10 * chains} to {MOST_NUMBERS // (size + 2):,}, not {iterations!r}.")
+    return math.ceil(iterations / chains)
+
+
+def _noise_models(fit: Fit, errors: str, prior_weight: float) -> list[NoiseModel]:
+    residuals = np.concatenate([each.residuals for each in fit.fitted])
+    unbiased = len(residuals) / (len(residuals) - fit.space.size)
+    return [
+        NoiseModel(
+            each.output,
+            each.unit,
+            each.count,
+            errors == "ar1" or (errors == "auto" and each.correlation(residuals) > 0),
+            prior_weight,
+            max(unbiased * float(np.mean(residuals[each.rows] ** 2)), (1e-12 * each.spread) ** 2),
+        )
+        for each in errors_of(fit.fitted)
+    ]
