@@ -1,0 +1,54 @@
+"""`Batch`: the results of some members."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinloop.fields import Array, Shape
+
+
+class Kept(NamedTuple):
+    """The shape, for one member, of everything that a study keeps."""
+
+    final: Mapping[str, Shape]
+    traces: Mapping[str, Shape]
+    """With time as the first axis."""
+    units: Mapping[str, str]
+
+    def bytes_each(self, *, traces: bool = True) -> int:
+        """What one member's results take."""
+        return 8 * sum(map(math.prod, [*self.final.values(), *(self.traces.values() if traces else ())]))
+
+
+@dataclass(eq=False)
+class Batch:
+    """Members are the first axis. What a member did not reach is NaN."""
+
+    final: dict[str, Array]
+    traces: dict[str, Array]
+    failures: dict[int, str] = field(default_factory=dict)
+    warnings: dict[str, list[int]] = field(default_factory=dict)
+    """The members that ended with each warning."""
+    seconds: float = 0.0
+
+    @classmethod
+    def blank(cls, kept: Kept, count: int) -> "Batch":
+        """Room for the results of `count` members."""
+        final, traces = (
+            {path: np.full((count, *shape), math.nan) for path, shape in shapes.items()}
+            for shapes in (kept.final, kept.traces)
+        )
+        return cls(final, traces)
+
+    def put(self, members: np.ndarray, part: "Batch") -> None:
+        """Take in the results of some of the members."""
+        arrays: list[tuple[dict[str, Any], dict[str, Any]]] = [(self.final, part.final), (self.traces, part.traces)]
+        for mine, theirs in arrays:
+            for path, values in mine.items():
+                values[members] = theirs[path]
+        self.failures |= {int(members[row]): cause for row, cause in part.failures.items()}
+        for text, rows in part.warnings.items():
+            self.warnings.setdefault(text, []).extend(members[rows].tolist())

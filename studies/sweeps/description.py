@@ -1,0 +1,126 @@
+"""`Description`: a study's recipe without its code, and the hashes that tell one study from another."""
+
+import dataclasses
+import importlib.metadata
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinloop.errors import ModelError, listing
+from twinloop.fields import Array
+from twinloop.results.tables import format_value
+from twinloop.scenario import Scenario
+from twinloop.solvers import integrators
+from twinloop.studies.sweeps.batch import Kept
+from twinloop.studies.sweeps.draws import Draws
+from twinloop.studies.sweeps.ensemble import Ensemble
+from twinloop.studies.sweeps.hashes import content_hash
+from twinloop.studies.sweeps.recipe import Recipe
+from twinloop.studies.sweeps.specs import Limits
+
+_SOLVERS = {each.__name__: each for each in (integrators.Auto, integrators.Dopri5, integrators.Radau, integrators.RK4)}
+_PLAIN = (bool, int, float, str)
+
+
+class Description(NamedTuple):
+    """Everything about a study that is neither code nor a result."""
+
+    until: float
+    seed: int
+    solver: tuple[str, Mapping[str, Any]]
+    params: Mapping[str, Any]
+    initial: Mapping[str, Any]
+    paths: list[str]
+    labels: Mapping[str, list[Any]]
+    """For each path that shapes the model, its choices as numbers or text."""
+    plain_choices: bool
+    """Whether the labels are the choices themselves."""
+    kept: Kept
+    time: Array
+    spec: dict[str, Limits]
+    hashes: Mapping[str, str]
+    """Empty until the study goes to a file."""
+
+    def ensemble_for(self, scenario: Scenario) -> Ensemble:
+        """The ensemble again, if this is the scenario that was studied."""
+        if not self.plain_choices:
+            raise ModelError(
+                "This study swapped blocks or tables, which its file only names. Repeat the sweep with resume=True."
+            )
+        name, settings = self.solver
+        recipe = Recipe(scenario, self.until, _SOLVERS[name](**settings), self.params, self.initial, self.seed)
+        if different := [
+            part for part, found in _scenario_hashes(scenario).items() if self.hashes.get(part, found) != found
+        ]:
+            raise ModelError(f"This is not the scenario that was studied: it differs in {listing(different)}.")
+        return Ensemble(recipe, self.paths, self.labels)
+
+
+def describe(ensemble: Ensemble, spec: dict[str, Limits]) -> Description:
+    """The description of a prepared ensemble."""
+    recipe, choices = ensemble.recipe, ensemble.choices
+    solver = recipe.solver or integrators.Auto()
+    return Description(
+        recipe.until,
+        int(recipe.seed),
+        (type(solver).__name__, _plain(dataclasses.asdict(solver))),
+        _plain(recipe.params),
+        _plain(recipe.initial),
+        ensemble.paths,
+        {path: _labels(each) for path, each in choices.items()},
+        all(isinstance(each, _PLAIN) for options in choices.values() for each in options),
+        ensemble.kept,
+        np.empty(0) if recipe.log_times is None else recipe.log_times,
+        spec,
+        {},
+    )
+
+
+def with_hashes(description: Description, ensemble: Ensemble | None, draws: Draws) -> Description:
+    """The description with a hash of each part that decides the results, by how an error names that part."""
+    if description.hashes or ensemble is None:
+        return description
+    recipe = ensemble.recipe
+    parts = {
+        "until": recipe.until,
+        "the solver": description.solver,
+        "the seed": description.seed,
+        "params": description.params,
+        "initial": description.initial,
+        "the draws": (draws.values, draws.noise, ensemble.choices),
+        "the scores": (ensemble.kept.final, recipe.measure),
+        "the traces": (ensemble.kept.traces, description.time),
+        "the device": recipe.device,
+        "twinloop's version": importlib.metadata.version("twinloop"),
+    }
+    return description._replace(
+        hashes=_scenario_hashes(recipe.scenario) | {name: content_hash(each) for name, each in parts.items()}
+    )
+
+
+def _scenario_hashes(scenario: Scenario) -> dict[str, str]:
+    blocks = scenario.blocks
+    return {
+        "the blocks' code": content_hash(({name: type(block) for name, block in blocks.items()}, scenario.processes)),
+        "the blocks' settings": content_hash(
+            {name: (block.settings, block.given_units) for name, block in blocks.items()}
+        ),
+        "the wires": content_hash(scenario.wires),
+    }
+
+
+def _labels(choices: list[Any]) -> list[Any]:
+    if all(isinstance(each, str) for each in choices) or all(isinstance(each, int | float) for each in choices):
+        return choices
+    return [getattr(each, "__name__", None) or format_value(each) for each in choices]
+
+
+def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Pint's scalar quantities as text, which a file can hold."""
+    return {
+        path: f"{each.magnitude!r} {each.units:~C}"
+        if hasattr(each, "magnitude") and not np.ndim(each.magnitude)
+        else each
+        for path, each in values.items()
+    }

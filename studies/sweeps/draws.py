@@ -1,0 +1,91 @@
+"""`Draws`: the members' values as arrays of numbers, which can be cut, sent and stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import Block, quantity
+from twinloop.errors import ModelError
+from twinloop.fields import Kind
+from twinloop.graph import Graph
+from twinloop.scenario import Scenario
+from twinloop.studies.sweeps.recipe import Recipe, is_structural, setting_shape, target
+from twinloop.studies.sweeps.uncertainty import holds_blocks
+
+Choices = Mapping[str, list[Any]]
+"""The distinct blocks, options, tables or periods of each path that shapes the model."""
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Members are the first axis. For a path that shapes the model, a value is an index into its choices."""
+
+    values: dict[str, np.ndarray]
+    noise: np.ndarray
+    """The number of each member's noise streams, which is `member=` of `simulate`."""
+
+    def __len__(self) -> int:
+        return len(self.noise)
+
+    def __getitem__(self, members: Any) -> "Draws":
+        return Draws({path: each[members] for path, each in self.values.items()}, self.noise[members])
+
+
+def encode(recipe: Recipe, count: int, given: Mapping[str, Any], noise: Any = None) -> tuple[Draws, Choices]:
+    """Users' values as numbers in their fields' units and shapes."""
+    values, choices = {}, {}
+    for path, column in given.items():
+        if holds_blocks(column):
+            values[path], choices[path] = _distinct(column)
+            if wrong := [each for each in choices[path] if not isinstance(each, Block | Scenario)]:
+                raise ModelError(f"The list for {path} holds {wrong[0]!r:.60} among its blocks. Give only blocks.")
+    scenario = recipe.scenario.replace(**{path: each[0] for path, each in choices.items()})
+    for path, column in given.items():
+        if path not in choices and is_structural(scenario, path):
+            values[path], choices[path] = _distinct(column)
+    graph = recipe.built({path: each[0] for path, each in choices.items()})[1].graph
+    values = {path: values[path] if path in choices else _numbers(graph, path, each) for path, each in given.items()}
+    streams = np.arange(count) if noise is None else np.asarray(noise)
+    if streams.dtype.kind not in "iu" or streams.shape not in ((), (count,)):
+        raise ModelError(f"noise= takes one whole number, or one for each of the {count} members, not {noise!r:.60}.")
+    return Draws(values, np.broadcast_to(streams, (count,)).astype(np.int64)), choices
+
+
+def _distinct(column: Any) -> tuple[np.ndarray, list[Any]]:
+    found: dict[object, tuple[int, Any]] = {}
+    codes = []
+    for each in column:
+        each = each.item() if isinstance(each, np.generic) else each
+        key = (type(each), each) if isinstance(each, str | int | float) else id(each)
+        codes.append(found.setdefault(key, (len(found), each))[0])
+    return np.array(codes), [each for _, each in found.values()]
+
+
+def _numbers(graph: Graph, path: str, column: Any) -> np.ndarray:
+    port, index = target(graph, path)
+    if hasattr(column, "magnitude") or not any(map(_has_unit, () if _is_plain(column) else column)):
+        numbers, unit = quantity(port.field, column, path, port.unit)
+    else:
+        converted = [quantity(port.field, each, path, port.unit) for each in column]
+        numbers, unit = port.field.number([each for each, _ in converted], path), max(each for _, each in converted)
+    if unit and not port.unit:
+        raise ModelError(f"{path} has no unit, so give plain numbers in place of values in {unit}.")
+    shape = () if index else setting_shape(port)
+    if numbers.ndim == 1 and port.field.kind is not Kind.PARAM:
+        return np.broadcast_to(numbers.reshape(-1, *[1] * len(shape)), (len(numbers), *shape))
+    if numbers.shape[1:] != shape:
+        advice = f" For one element, write {path}[{','.join('0' * len(shape))}]." if shape else ""
+        raise ModelError(
+            f"{path} has shape {shape}, but each member was given a value of shape {numbers.shape[1:]}.{advice}"
+        )
+    return np.asarray(numbers)
+
+
+def _is_plain(column: Any) -> bool:
+    return getattr(getattr(column, "dtype", None), "kind", "O") in "biuf"
+
+
+def _has_unit(value: Any) -> bool:
+    return isinstance(value, str) or hasattr(value, "magnitude")

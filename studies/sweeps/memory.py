@@ -1,0 +1,17 @@
+"""Refuses what cannot fit, before any of it is computed."""
+
+import os
+
+from twinloop.errors import ModelError
+
+_SMALL = 2**28
+_USABLE = 0.5
+
+
+def check_fits(size: int, what: str, remedy: str) -> None:
+    """Refuse `size` bytes if they would take over half of this machine's memory, since analysis needs a copy."""
+    if size > _SMALL and hasattr(os, "sysconf"):
+        if size > (usable := _USABLE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            raise ModelError(
+                f"{what} would take {size / 1e9:.3g} GB of memory, and {usable / 1e9:.3g} GB is the most. {remedy}"
+            )

@@ -1,0 +1,93 @@
+"""`Recipe`: what all members of a study have in common."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from twinloop.block import TIMING, Block
+from twinloop.errors import ModelError
+from twinloop.fields import Array, Kind
+from twinloop.graph import Graph, Node, Port
+from twinloop.results.run import Run
+from twinloop.scenario import Scenario
+from twinloop.solvers.integrators import Solver
+from twinloop.solvers.model import Model, model_of
+from twinloop.solvers.overrides import overridden
+
+Measure: TypeAlias = Callable[[Run], Mapping[str, Any]]
+
+_ELEMENT = re.compile(r"(.+)\[(\d+(?:, *\d+)*)\]")
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A scenario, how it is run, and what is kept of each run."""
+
+    scenario: Scenario
+    until: float
+    solver: Solver | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    initial: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    scores: Sequence[str] | None = None
+    measure: Measure | None = None
+    log: Sequence[str] = ()
+    log_times: Array | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scenario, Scenario):
+            raise ModelError(f"Expected a Scenario, not {self.scenario!r:.60}.")
+        if not hasattr(self.seed, "__index__") or self.seed < 0:
+            raise ModelError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
+        refuse_hardware(self.scenario)
+
+    def built(self, structure: Mapping[str, Any]) -> tuple[Scenario, Model, dict[Node, Block]]:
+        """The scenario with some blocks or options replaced, its model, and the blocks that `params` changes in it."""
+        scenario = self.scenario
+        if blocks := {path: each for path, each in structure.items() if isinstance(each, Block | Scenario)}:
+            scenario = scenario.replace(**blocks)
+            refuse_hardware(scenario)
+        if options := {path: each for path, each in structure.items() if path not in blocks}:
+            scenario = scenario.with_params(options)
+        params = {path: value for path, value in self.params.items() if path not in structure}
+        model = model_of(scenario, self.solver)
+        changed = overridden(model, scenario.by_block(params))
+        if changed is None:
+            scenario, changed = scenario.with_params(params), {}
+            model = model_of(scenario, self.solver)
+        return scenario, model, changed
+
+
+def refuse_hardware(scenario: Scenario) -> None:
+    """A study would drive a real device thousands of times, unwatched."""
+    for name, block in scenario.blocks.items():
+        if getattr(block, "hardware", False):
+            raise ModelError(f"{name} is wired to hardware, which a study never drives. Replace it with a model.")
+
+
+def is_structural(scenario: Scenario, path: str) -> bool:
+    """Whether a path is an option, a table or a period, for each value of which the model is built anew."""
+    name, _, member = path.rpartition(".")
+    declared = scenario.blocks[name].fields.get(member) if name in scenario.blocks else None
+    return declared is not None and (member in TIMING or declared.kind in (Kind.OPTION, Kind.TABLE))
+
+
+def target(graph: Graph, path: str) -> tuple[Port, tuple[int, ...]]:
+    """The parameter or state at a path, and the index in a path such as "arm.weights[2]"."""
+    match = _ELEMENT.fullmatch(path)
+    if match is None:
+        return graph.find(path, (Kind.PARAM, Kind.STATE, Kind.MEMORY), "vary"), ()
+    port = graph.find(match[1], (Kind.PARAM,), "vary one element of")
+    index, shape = tuple(map(int, match[2].split(","))), setting_shape(port)
+    if len(index) != len(shape) or any(each >= length for each, length in zip(index, shape, strict=True)):
+        raise ModelError(f"Cannot vary {path}: {port} has shape {shape}, and indices start at 0.")
+    return port, index
+
+
+def setting_shape(port: Port) -> tuple[int, ...]:
+    """The shape of one member's value. One number for all elements of an elementwise block stays one number."""
+    if port.field.kind is Kind.PARAM:
+        return tuple(getattr(getattr(port.node.block, port.name), "shape", ()))
+    return port.shape

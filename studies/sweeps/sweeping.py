@@ -1,0 +1,147 @@
+"""`sweep`: many variants of one scenario in one call."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from twinloop.errors import Interrupted, ModelError
+from twinloop.fields import Array
+from twinloop.results.files import PathLike
+from twinloop.scenario import Scenario
+from twinloop.solvers.integrators import RK4, Solver
+from twinloop.studies.sweeps.batch import Batch
+from twinloop.studies.sweeps.description import describe
+from twinloop.studies.sweeps.draws import Draws, encode
+from twinloop.studies.sweeps.ensemble import Ensemble
+from twinloop.studies.sweeps.memory import check_fits
+from twinloop.studies.sweeps.recipe import Measure, Recipe
+from twinloop.studies.sweeps.specs import Spec, limits_of
+from twinloop.studies.sweeps.study import Study
+from twinloop.studies.sweeps.uncertainty import Uncertainty, member_count
+from twinloop.studies.sweeps.workers import pool_for
+from twinloop.ticks import seconds
+
+_ROWS_WITHOUT_CLOCKS = 500
+_MOST_ROWS = 10**8
+
+
+def sweep(
+    scenario: Scenario,
+    until: Any,
+    *,
+    vary: Any = None,
+    members: int | None = None,
+    sampling: str = "latin",
+    solver: Solver | None = None,
+    params: Mapping[str, Any] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    noise: Any = None,
+    scores: Collection[str] | None = None,
+    measure: Measure | None = None,
+    spec: Spec | None = None,
+    log: Collection[str] = (),
+    log_period: Any = None,
+    log_times: Any = None,
+    workers: int | None = None,
+    client: Any = None,
+    device: str = "cpu",
+    chunk: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> Study:
+    """Run one member for each draw of `vary`, from 0 to `until` seconds. docs/studies.md explains the options.
+
+    On Ctrl-C, the Interrupted that it raises holds the members so far in `run`.
+    """
+    recipe = Recipe(scenario, seconds(until), solver, params or {}, initial or {}, seed, device=device)
+    recipe = dataclasses.replace(recipe, scores=names(scores), measure=measure, log=names(log) or ())
+    recipe = dataclasses.replace(recipe, log_times=_trace_times(recipe, log_period, log_times))
+    if resume and (out is None or overwrite):
+        raise ModelError("resume=True continues the file that out= names, so it needs out= and no overwrite=.")
+    chunk = None if chunk is None else member_count(chunk, "chunk")
+    members = len(noise) if members is None and np.ndim(noise) == 1 else members
+    draws, choices = encode(recipe, *Uncertainty(recipe, vary).draw(members, seed, sampling), noise)
+    ensemble = Ensemble(recipe, draws.values, choices)
+    ensemble.check(draws)
+    ensemble.prepare(draws)
+    study, results = _blank_study(ensemble, draws, spec, in_memory=out is None)
+    began = time.perf_counter()
+    with contextlib.ExitStack() as stack:
+        pool, writer = stack.enter_context(pool_for(ensemble, workers, client)), None
+        if out is not None:
+            from twinloop.studies.sweeps.files import streaming
+
+            writer = stack.enter_context(streaming(study, out, resume=resume, overwrite=overwrite))
+        done, earlier = int(study.finished.sum()), study.wall_time
+        try:
+            for rows, batch in stack.enter_context(
+                contextlib.closing(pool.run(draws, np.flatnonzero(~study.finished), chunk))
+            ):
+                results.put(rows, batch)
+                study.wall_time = earlier + time.perf_counter() - began
+                if writer:
+                    writer.put(rows, batch, study.wall_time)
+                study.finished[rows] = True
+                done += len(rows)
+                if progress:
+                    progress(done)
+        except KeyboardInterrupt:
+            advice = "" if out is None else f" Continue {out} with resume=True."
+            interrupted = Interrupted(f"Interrupted after {done:,} of {study.members:,} members.{advice}")
+            interrupted.run = study
+            raise interrupted from None
+    study.failures = dict(sorted(study.failures.items()))
+    study.warnings = {text: sorted(set(each)) for text, each in sorted(study.warnings.items())}
+    return study
+
+
+def names(paths: Collection[str] | None) -> tuple[str, ...] | None:
+    """One path or several."""
+    return None if paths is None else (paths,) if isinstance(paths, str) else tuple(paths)
+
+
+def _blank_study(ensemble: Ensemble, draws: Draws, spec: Spec | None, *, in_memory: bool) -> tuple[Study, Batch]:
+    kept, count = ensemble.kept, len(draws)
+    limits = limits_of({} if spec is None else spec, kept.final, kept.units)
+    check_fits(count * kept.bytes_each(traces=False), "The scores", "Name those that you need in scores=.")
+    check_fits(
+        (count if in_memory else ensemble.lanes) * kept.bytes_each(),
+        "The traces",
+        f"{'Stream them to a file with out=, or thin' if in_memory else 'Thin'} them with log_period=.",
+    )
+    results = Batch.blank(kept if in_memory else kept._replace(traces={}), count)
+    description, finished = describe(ensemble, limits), np.zeros(count, bool)
+    study = Study(description, draws, results.final, results.traces, results.failures, results.warnings, finished)
+    study.ensemble = ensemble
+    return study, results
+
+
+def _trace_times(recipe: Recipe, period: Any, times: Any) -> Array | None:
+    """All members are logged at the same times: by default, at the scenario's shortest period."""
+    if times is not None:
+        if period is not None:
+            raise ModelError("Give either log_period or log_times, not both.")
+        given: Array = np.array(times, float)
+        if given.size and given.max() > recipe.until:
+            raise ModelError(f"log_times reach {given.max():g} s, which is after until, {recipe.until:g} s.")
+        return given
+    if period is None and not recipe.log:
+        return None
+    if period is None:
+        periods = [block.period for block in recipe.scenario.blocks.values() if block.sampled]
+        fixed = recipe.solver.step if isinstance(recipe.solver, RK4) else recipe.until / _ROWS_WITHOUT_CLOCKS or 1.0
+        period = min(periods, default=fixed)
+    step = seconds(period)
+    if not step > 0 or not 0 <= recipe.until / step <= _MOST_ROWS:
+        raise ModelError(
+            f"log_period is {period!r}, but must give from 1 to {_MOST_ROWS:,} rows in {recipe.until:g} s."
+        )
+    return np.append(step * np.arange(math.ceil(recipe.until / step * (1 - 1e-12))), recipe.until)

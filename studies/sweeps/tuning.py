@@ -1,0 +1,166 @@
+"""`tune`: the controller parameters that do best on average, or at worst, over an ensemble."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from twinloop.errors import ModelError, SimulationError, suggest
+from twinloop.fields import Array, Kind
+from twinloop.scenario import Scenario
+from twinloop.solvers.integrators import Solver
+from twinloop.studies.sweeps.batch import Batch
+from twinloop.studies.sweeps.draws import Draws, encode
+from twinloop.studies.sweeps.ensemble import Ensemble
+from twinloop.studies.sweeps.optimiser import minimise
+from twinloop.studies.sweeps.recipe import Measure, Recipe, is_structural, setting_shape, target
+from twinloop.studies.sweeps.specs import in_unit
+from twinloop.studies.sweeps.study import Scores
+from twinloop.studies.sweeps.uncertainty import Uncertainty
+from twinloop.studies.sweeps.workers import pool_for
+from twinloop.ticks import seconds
+
+Cost: TypeAlias = str | Callable[[Mapping[str, Array]], Any]
+"""A score's path, or a function of all the scores that gives one number for each member."""
+
+FAILED = 1e300
+"""Worse than any cost, and still finite, so that fewer failures rank better."""
+_OTHER_NOISE = 2**40
+_REDUCTIONS: dict[str, Callable[..., Any]] = {"mean": np.mean, "worst": np.max}
+
+
+class Tuning(NamedTuple):
+    """The best parameters found, for `params=`. The costs are on the draws that they were tuned on."""
+
+    params: dict[str, Any]
+    cost: float
+    initial_cost: float
+    """Of the parameters that the scenario had; infinite if a member failed with them."""
+    candidates: int
+
+
+def tune(
+    scenario: Scenario,
+    until: Any,
+    *,
+    gains: Mapping[str, tuple[Any, Any]],
+    cost: Cost,
+    over: str = "mean",
+    vary: Any = None,
+    members: int | None = None,
+    sampling: str = "latin",
+    candidates: int = 300,
+    solver: Solver | None = None,
+    params: Mapping[str, Any] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    measure: Measure | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    client: Any = None,
+    progress: Callable[[int], None] | None = None,
+) -> Tuning:
+    """Search each of `gains` within its (low, high) for the least mean or worst `cost`.
+
+    Every candidate meets the same draws and noise, and they are not those of `sweep` with this seed, so a sweep is a
+    fair test of the result. Without `vary` or `members`, it tunes the nominal scenario.
+    """
+    if over not in _REDUCTIONS:
+        raise ModelError(f"over cannot be {over!r}. {suggest(over, _REDUCTIONS)}")
+    recipe = Recipe(scenario, seconds(until), solver, params or {}, initial or {}, seed, measure=measure)
+    count, values = Uncertainty(recipe, vary).draw(members if vary is not None else members or 1, [seed, 1], sampling)
+    plants, choices = encode(recipe, count, values, _OTHER_NOISE + np.arange(count))
+    ranges = _Ranges(recipe, {path: each[0] for path, each in choices.items()}, gains)
+    if twice := sorted(gains.keys() & values.keys()):
+        raise ModelError(f"{twice[0]} is both tuned and varied. Give it in only one of gains= and vary=.")
+    ensemble = Ensemble(recipe, [*values, *gains], choices)
+
+    def draws_for(settings: Mapping[str, np.ndarray]) -> Draws:
+        repeated = plants[np.tile(np.arange(count), len(next(iter(settings.values()))))]
+        return Draws(repeated.values | {path: each.repeat(count) for path, each in settings.items()}, repeated.noise)
+
+    ensemble.check(draws_for(ranges.present))
+    ensemble.prepare(draws_for(ranges.present))
+    causes: list[str] = []
+    tried = 0
+    with pool_for(ensemble, workers, client) as pool:
+
+        def judge(settings: Mapping[str, np.ndarray]) -> Array:
+            nonlocal tried
+            batch = pool.run_all(draws_for(settings))
+            causes[:] = list(batch.failures.values())[:1] or causes
+            costs = costs_of(cost, batch).reshape(-1, count)
+            failures = np.mean(~np.isfinite(costs), axis=1)
+            tried += len(costs)
+            if progress:
+                progress(min(tried, candidates))
+            return np.where(
+                failures > 0, FAILED * (1 + failures), _REDUCTIONS[over](np.nan_to_num(costs, False, 0, 0, 0), axis=1)
+            )
+
+        before = float(judge(ranges.present)[0])
+        found = minimise(lambda points: judge(ranges.at(points)), ranges.start, candidates, seed)
+    if found.cost >= FAILED:
+        raise SimulationError(
+            f"With every one of {found.tried} candidates, a member failed or had no finite cost. "
+            f"{causes[0] if causes else 'Check the cost.'} Widen the ranges in gains=, or narrow vary=."
+        )
+    best = {path: each.item() for path, each in ranges.at(found.point[np.newaxis]).items()}
+    return Tuning(best, found.cost, before if before < FAILED else math.inf, found.tried)
+
+
+def costs_of(cost: Cost, batch: Batch | Any) -> Array:
+    """One number for each member of a batch; NaN for those that failed."""
+    scores = Scores(batch.final)
+    count = len(next(iter(scores.values())))
+    with np.errstate(invalid="ignore"):
+        costs = np.array(scores[cost] if isinstance(cost, str) else cost(scores), float)
+    if costs.shape != (count,):
+        raise ModelError(
+            f"The cost of {count} members has shape {costs.shape}, but must be one number for each. "
+            "Give a function that reduces it, such as lambda final: final['rms.y'].max(axis=1)."
+        )
+    costs[list(batch.failures)] = math.nan
+    return costs
+
+
+class _Ranges:
+    """Maps the unit cube to the gains. A positive range of a decade or more is searched in its logarithm."""
+
+    def __init__(self, recipe: Recipe, structure: Mapping[str, Any], gains: Mapping[str, tuple[Any, Any]]) -> None:
+        if not isinstance(gains, Mapping) or not gains:
+            raise ModelError("gains= takes a range for each parameter to tune, such as {'pid.kp': (0.1, 10)}.")
+        scenario, model, changed = recipe.built(structure)
+        self.present: dict[str, np.ndarray] = {}
+        self._ends: dict[str, tuple[float, float, bool]] = {}
+        start = []
+        for path, ends in gains.items():
+            port, index = target(model.graph, path)
+            if (
+                is_structural(scenario, path)
+                or port.field.kind is not Kind.PARAM
+                or (setting_shape(port) and not index)
+            ):
+                raise ModelError(
+                    f"Cannot tune {path}: it is not one number of a parameter, such as pid.kp or lqr.gain[0]."
+                )
+            if not isinstance(ends, tuple | list) or len(ends) != 2:
+                raise ModelError(f"The range of {path} is {ends!r:.60}. Give (low, high).")
+            low, high = (in_unit(each, port.unit, f"An end of the range of {path}") for each in ends)
+            if not -math.inf < low < high < math.inf:
+                raise ModelError(f"The range of {path} is {ends!r:.60}. Give two finite numbers, the lower first.")
+            port.field.check_bounds(np.array([low, high]), f"An end of the range of {path}", port.unit)
+            present = np.asarray(getattr(changed.get(port.node, port.node.block), port.name))[index]
+            self.present[path], self._ends[path] = present.reshape(1), (low, high, 0 < 10 * low <= high)
+            scale = np.log if self._ends[path][2] else np.asarray
+            start.append((scale(np.clip(present, low, high)) - scale(low)) / (scale(high) - scale(low)))
+        self.start = np.clip(start, 0.0, 1.0)
+
+    def at(self, points: Array) -> dict[str, np.ndarray]:
+        """The gains at points of the cube, one in each row."""
+        values = {}
+        for (path, (low, high, logarithmic)), share in zip(self._ends.items(), points.T, strict=True):
+            found = np.clip(low * (high / low) ** share if logarithmic else low + (high - low) * share, low, high)
+            kind = self.present[path].dtype
+            values[path] = found if kind.kind == "f" else found.round().astype(kind)
+        return values

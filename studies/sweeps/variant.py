@@ -1,0 +1,180 @@
+"""`Variant`: the members that share one model, run side by side in lanes or one at a time."""
+
+import contextlib
+import copy
+import functools
+import math
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import Block, changed
+from twinloop.errors import ModelError, SimulationError
+from twinloop.fields import SETTINGS, Kind
+from twinloop.graph import Node, Port
+from twinloop.results.run import Run
+from twinloop.solvers.machine import Machine
+from twinloop.solvers.model import model_of
+from twinloop.solvers.overrides import checked
+from twinloop.solvers.simulation import simulate
+from twinloop.studies.sweeps.batch import Batch
+from twinloop.studies.sweeps.draws import Draws
+from twinloop.studies.sweeps.lanes import Lanes, lane_count
+from twinloop.studies.sweeps.recipe import Recipe, setting_shape, target
+
+Values = dict[Port, np.ndarray]
+Poll = Callable[..., None]
+"""Called now and then during a run, which it ends by raising."""
+
+
+class Variant:
+    """One choice of blocks and options, in which the numbers at `paths` differ between members."""
+
+    def __init__(self, recipe: Recipe, structure: Mapping[str, Any], paths: Collection[str]) -> None:
+        self.recipe = recipe
+        self.scenario, self.model, self._changed = recipe.built(structure)
+        graph = self.model.graph
+        self.model.ticks(recipe.until, "until")
+        self._targets = {path: target(graph, path) for path in paths}
+        self._ports = list(dict.fromkeys(port for port, _ in self._targets.values()))
+        self.params = {path: value for path, value in recipe.params.items() if self._changed and path not in structure}
+        starts = {
+            graph.find(path, (Kind.STATE, Kind.MEMORY), "set the initial value of"): value
+            for path, value in recipe.initial.items()
+        }
+        self._initial = {str(port): checked(port, value) for port, value in starts.items()}
+        self.needs_python = bool(self.model.calls_python or self.scenario.processes or recipe.measure)
+        self.lanes = 1 if recipe.measure else lane_count(self.model.plan, self._ports)
+
+    def compile(self) -> None:
+        """Compile now, so that a mistake in a block is the caller's error and not every member's."""
+        Machine(self._together.model if self.lanes > 1 else self.model)
+
+    def problems(self, draws: Draws) -> dict[int, str]:
+        """Why each member that cannot be simulated cannot."""
+        return self._screen(self._whole(draws))[0]
+
+    def run(self, draws: Draws, rows: np.ndarray, into: Batch, poll: Poll) -> None:
+        """Run members, and put their results in the given rows."""
+        values = self._whole(draws)
+        problems, alone = self._screen(values)
+        into.failures |= {int(rows[member]): cause for member, cause in problems.items()}
+        members = np.arange(len(draws))
+        members = np.delete(members, list(problems)) if problems else members
+        if self.lanes > 1:
+            members = np.setdiff1d(members, list(alone)) if alone else members
+            columns = {str(port): each for port, each in values.items()}
+            alone |= set(self._together.run(columns, draws.noise, members, rows, into, poll))
+        for member in sorted(alone - problems.keys()) if self.lanes > 1 else members.tolist():
+            poll()
+            self._run_alone(self._options(values, member, draws), int(rows[member]), into, poll)
+
+    def simulate(self, draws: Draws, **options: Any) -> Run:
+        """The first of some members, as an ordinary run."""
+        return simulate(self.scenario, self.recipe.until, **self._options(self._whole(draws), 0, draws) | options)
+
+    @functools.cached_property
+    def _together(self) -> Lanes:
+        model = model_of(
+            self.scenario, self.recipe.solver, lanes=self.lanes, varied=[str(each) for each in self._ports]
+        )
+        return Lanes(self.recipe, model, {node.name: block for node, block in self._changed.items()}, self._initial)
+
+    def _block(self, node: Node) -> Block:
+        return self._changed.get(node, node.block)
+
+    def _whole(self, draws: Draws) -> Values:
+        """Each varied field's values, with those of its elements that do not vary."""
+        values: Values = {}
+        for path, (port, index) in sorted(self._targets.items(), key=lambda item: len(item[1][1])):
+            if index:
+                nominal = values.get(port, getattr(self._block(port.node), port.name))
+                values[port] = np.broadcast_to(nominal, (len(draws), *setting_shape(port))).copy()
+                values[port][:, *index] = draws.values[path]
+            else:
+                values[port] = draws.values[path]
+        return values
+
+    def _screen(self, values: Values) -> tuple[dict[int, str], set[int]]:
+        """What is wrong with each faulty member, and the members whose derived options or tables are their own."""
+        problems: dict[int, str] = {}
+        by_node: dict[Node, dict[str, np.ndarray]] = {}
+        for port, column in values.items():
+            problems |= _out_of_bounds(port, column)
+            if port.field.kind is Kind.PARAM:
+                by_node.setdefault(port.node, {})[port.name] = column
+        unlike: set[int] = set()
+        for node, columns in by_node.items():
+            block = self._block(node)
+            derived = [
+                (name, each.derive) for name, each in node.fields.items() if each.kind in SETTINGS and each.derive
+            ]
+            if not derived and type(block).check is Block.check:
+                continue
+            probe = copy.copy(block)  # Checking a copy in place is twenty times quicker than making a block.
+            rows = zip(*(each.tolist() if each.ndim == 1 else each for each in columns.values()), strict=True)
+            for member, row in enumerate(rows):
+                if member not in problems:
+                    vars(probe).update(zip(columns, row, strict=True))
+                    try:
+                        probe.check()
+                        if not all(_equal(derive(probe), getattr(block, name)) for name, derive in derived):
+                            changed(block, dict(zip(columns, row, strict=True)), node.name)
+                            unlike.add(member)
+                    except ValueError as error:
+                        problems[member] = f"{node.name}: {error}"
+        return problems, unlike
+
+    def _options(self, values: Values, member: int, draws: Draws) -> dict[str, Any]:
+        params, initial = dict(self.params), dict(self._initial)
+        for port, column in values.items():
+            value = column.item(member) if column.ndim == 1 else column[member]
+            (params if port.field.kind is Kind.PARAM else initial)[str(port)] = value
+        noise = int(draws.noise[member])
+        return dict(solver=self.recipe.solver, params=params, initial=initial, seed=self.recipe.seed, member=noise)
+
+    def _run_alone(self, options: dict[str, Any], row: int, into: Batch, poll: Poll) -> None:
+        recipe = self.recipe
+        try:
+            run = simulate(
+                self.scenario, recipe.until, log=self.logged, log_times=recipe.log_times, progress=poll, **options
+            )
+        except (SimulationError, ModelError) as error:
+            run, into.failures[row] = getattr(error, "run", None), str(error)
+        for path, traces in into.traces.items() if run else ():
+            traces[row, : len(run[path])] = run[path].values
+        if row in into.failures:
+            return
+        try:
+            measured = recipe.measure(run) if recipe.measure else {}
+        except Exception as error:
+            into.failures[row] = f"measure raised {type(error).__name__}: {error}"
+            return
+        for path, final in into.final.items():
+            final[row] = measured[path] if path in measured else run.final[path] if path in run.final else math.nan
+        for text in run.warnings:
+            into.warnings.setdefault(text, []).append(row)
+
+    @functools.cached_property
+    def logged(self) -> list[str]:
+        """The traces to keep, and for `measure` every output."""
+        outputs = [path for path, port in self.model.results.items() if port.field.kind is Kind.OUTPUT]
+        return [*self.recipe.log, *(outputs if self.recipe.measure else ())]
+
+
+def _out_of_bounds(port: Port, column: np.ndarray) -> dict[int, str]:
+    with contextlib.suppress(ModelError):
+        port.field.check_bounds(column, str(port), port.unit)
+        return {}
+    problems = {}
+    for member, value in enumerate(column.tolist()):
+        try:
+            port.field.check_bounds(value, str(port), port.unit)
+        except ModelError as error:
+            problems[member] = str(error)
+    return problems
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return bool(np.array_equal(first, second) if isinstance(second, np.ndarray | tuple) else first == second)
