@@ -97,6 +97,7 @@ class Dropout(_Intermittent):
     value: Param[float] = Param(0.0, "{x}")
     hold: Option[bool] = Option(False, doc="keep the last good input in place of `value`")
     good: float = Memory(0.0, "{x}")
+    passing: bool = Memory(False, doc="whether the signal came through during the last step")
 
     def start(self) -> None:
         self.good = self.value
@@ -109,7 +110,9 @@ class Dropout(_Intermittent):
         self.y = (self.good if self.hold else self.value) if self.lost(t) else self.u
 
     def record(self, t: float, node: int) -> None:
-        if not self.lost(t):
+        if node == 0:
+            self.passing = not self.lost(t)
+        if self.passing:
             self.good = self.u
 
     def next_jump(self, t: float) -> float:

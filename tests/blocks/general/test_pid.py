@@ -1,0 +1,68 @@
+import control as ct
+import numpy as np
+import pytest
+
+import twinloop as tl
+from twinloop import blocks as b
+
+
+@pytest.fixture(scope="module", params=[None, 1e-3], ids=["continuous", "sampled"])
+def loop(request, wired):
+    ports = {"measurement": "plant", "setpoint": "setpoint", "feedforward": "ahead", "manual": "hand"}
+    return wired(
+        setpoint=b.Step(),
+        ahead=b.Constant(value=0.0),
+        hand=b.Constant(value=0.3),
+        by_hand=b.Pulse(width=0.0),
+        pid=(b.PID(kp=2.0, ki=3.0, kd=0.2, period=request.param), ports | {"use_manual": "by_hand"}),
+        plant=(b.Lag(), "pid"),
+    )
+
+
+def test_the_linear_loop_agrees_with_python_control(loop):
+    s = ct.tf("s")
+    plant, feedback = 1 / (s + 1), 2 + 3 / s + 0.2 * s / (0.01 * s + 1)
+    closed = (0.5 * 2 + 3 / s + 0.25) * ct.feedback(plant, feedback)
+    run = tl.simulate(loop, until=4.0, params={"pid.setpoint_weight": 0.5, "ahead.value": 0.25}, log_period=0.01)
+    expected = ct.step_response(closed, run["plant"].time).outputs
+    np.testing.assert_allclose(run["plant"].values, expected, atol=1e-3 if loop["pid"].sampled else 1e-6)
+
+
+def test_there_is_no_kick_at_the_start(loop):
+    run = tl.simulate(loop, until=0.1, params={"plant.initial": 20.0, "setpoint.after": 21.0})
+    assert run["pid"].values[0] == 2.0
+
+
+@pytest.mark.parametrize("tracking", [{}, {"pid.tracking_time": 0.1}])
+def test_it_leaves_a_limit_as_soon_as_the_error_turns(loop, tracking):
+    params = {"setpoint.before": 5.0, "setpoint.after": 0.5, "setpoint.time": 20.0, "pid.upper": 1.0}
+    command = tl.simulate(loop, until=20.0, params=params | tracking)["pid"]
+    assert command.at(19.0) == 1.0
+    assert command.values[-1] < 1.0
+
+
+def test_the_return_to_automatic_is_bumpless(loop):
+    run = tl.simulate(loop, until=12.0, params={"by_hand.time": 0.5, "by_hand.width": 1.0}, log_period=0.001)
+    assert run["pid"].at([0.5, 1.499, 1.5]) == pytest.approx([0.3] * 3, abs=1e-12)
+    assert run.final["plant.y"] == pytest.approx(1.0, abs=1e-4)
+
+
+@pytest.mark.parametrize("change", [{"pid.kp": 8.0}, {"pid.kd": 1.0}, {"pid.kd": 0.0}, {"pid.ki": 30.0}])
+def test_retuning_is_bumpless(loop, change):
+    with tl.Simulation(loop) as sim:
+        sim.advance(until=0.2)
+        before = sim["pid.command"]
+        for path, value in change.items():
+            sim[path] = value
+        sim.advance(until=0.202)
+        assert sim["pid.command"] == pytest.approx(before, abs=0.05)
+        sim.advance(until=40.0)
+        assert sim["plant.y"] == pytest.approx(1.0, abs=1e-4)
+
+
+def test_a_proportional_controller_takes_a_new_gain_at_once(loop):
+    with tl.Simulation(loop, params={"pid.ki": 0.0, "pid.kd": 0.0}) as sim:
+        sim.advance(until=1.0)
+        sim["pid.kp"] = 9.0
+        sim.advance(until=5.0)
+        assert sim["plant.y"] == pytest.approx(0.9, abs=1e-6)
