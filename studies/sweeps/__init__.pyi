@@ -1,3 +1,14 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .files import load_study as load_study
+from .plots import plot_envelopes as plot_envelopes
+from .plots import plot_histograms as plot_histograms
+from .plots import plot_pass_rates as plot_pass_rates
+from .plots import plot_sensitivity as plot_sensitivity
+from .report import study_report as study_report
+from .sensitivity import Sensitivity as Sensitivity
+from .sensitivity import morris as morris
+from .sensitivity import sobol as sobol
 from .specs import PassRate as PassRate
 from .study import Envelope as Envelope
 from .study import Study as Study
@@ -6,3 +17,5 @@ from .tuning import Tuning as Tuning
 from .tuning import tune as tune
 from .uncertainty import PlusMinus as PlusMinus
 from .uncertainty import grid as grid
+from .worst import WorstCase as WorstCase
+from .worst import worst_case as worst_case

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,22 +10,16 @@ from twinloop.errors import ModelError, SimulationError, suggest
 from twinloop.fields import Array, Kind
 from twinloop.scenario import Scenario
 from twinloop.solvers.integrators import Solver
-from twinloop.studies.sweeps.batch import Batch
+from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
 from twinloop.studies.sweeps.draws import Draws, encode
 from twinloop.studies.sweeps.ensemble import Ensemble
 from twinloop.studies.sweeps.optimiser import minimise
 from twinloop.studies.sweeps.recipe import Measure, Recipe, is_structural, setting_shape, target
 from twinloop.studies.sweeps.specs import in_unit
-from twinloop.studies.sweeps.study import Scores
 from twinloop.studies.sweeps.uncertainty import Uncertainty
 from twinloop.studies.sweeps.workers import pool_for
 from twinloop.ticks import seconds
 
-Cost: TypeAlias = str | Callable[[Mapping[str, Array]], Any]
-"""A score's path, or a function of all the scores that gives one number for each member."""
-
-FAILED = 1e300
-"""Worse than any cost, and still finite, so that fewer failures rank better."""
 _OTHER_NOISE = 2**40
 _REDUCTIONS: dict[str, Callable[..., Any]] = {"mean": np.mean, "worst": np.max}
 
@@ -89,7 +83,7 @@ def tune(
             nonlocal tried
             batch = pool.run_all(draws_for(settings))
             causes[:] = list(batch.failures.values())[:1] or causes
-            costs = costs_of(cost, batch).reshape(-1, count)
+            costs = costs_of(cost, batch.final, batch.failures).reshape(-1, count)
             failures = np.mean(~np.isfinite(costs), axis=1)
             tried += len(costs)
             if progress:
@@ -107,21 +101,6 @@ def tune(
         )
     best = {path: each.item() for path, each in ranges.at(found.point[np.newaxis]).items()}
     return Tuning(best, found.cost, before if before < FAILED else math.inf, found.tried)
-
-
-def costs_of(cost: Cost, batch: Batch | Any) -> Array:
-    """One number for each member of a batch; NaN for those that failed."""
-    scores = Scores(batch.final)
-    count = len(next(iter(scores.values())))
-    with np.errstate(invalid="ignore"):
-        costs = np.array(scores[cost] if isinstance(cost, str) else cost(scores), float)
-    if costs.shape != (count,):
-        raise ModelError(
-            f"The cost of {count} members has shape {costs.shape}, but must be one number for each. "
-            "Give a function that reduces it, such as lambda final: final['rms.y'].max(axis=1)."
-        )
-    costs[list(batch.failures)] = math.nan
-    return costs
 
 
 class _Ranges:

@@ -1,0 +1,151 @@
+"""A study as one HTML page: whether it meets its specification, and where and why it does not."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinloop.errors import SimulationError
+from twinloop.results.reports import Report
+from twinloop.studies.sweeps import plots
+from twinloop.studies.sweeps.plots import MOST_PANELS, Units, elements, shown
+from twinloop.studies.sweeps.sensitivity import Sensitivity
+from twinloop.studies.sweeps.specs import Limits, Spec, full_name
+from twinloop.studies.sweeps.study import Study
+
+_MOST_LISTED = 20
+_MOST_SENSITIVITIES = 3
+
+
+def study_report(
+    study: Study,
+    *,
+    title: str = "Robustness study",
+    spec: Spec | None = None,
+    scores: Sequence[str] = (),
+    sensitivity: Sensitivity | None = None,
+    units: Units = None,
+) -> Report:
+    """The page, to which more can be added. It shows `scores`; by default, those limited, or else those that vary."""
+    limits = study.limits(spec)
+    chosen = [full_name(path, study.scores) for path in scores] or list(limits) or varying_scores(study)
+    report = Report(title)
+    _summary(report, study, spec, units)
+    if chosen:
+        report.heading("Scores").table(
+            ["score", "unit", "least", "5%", "median", "95%", "most"], _spreads(study, study.scores, chosen, units)
+        )
+        report.figure(
+            plots.plot_histograms(study, *chosen, spec=spec, units=units),
+            "The scores of all members that ran to the end.",
+        )
+    if study.stored_traces and not study.failed.all():
+        covered = study.members - len(study.failures)
+        caption = f"Percentiles at each time, over the {covered:,} members that ran to the end."
+        report.heading("Envelopes").figure(plots.plot_envelopes(study, units=units), caption)
+    if study.draws:
+        _draws(report, study, spec, units)
+    if sensitivity:
+        _sensitivity(report, sensitivity, chosen)
+    _failing(report, study, spec, units)
+    return report
+
+
+def varying_scores(study: Study) -> list[str]:
+    """The first few scores that are not the same in all members."""
+    sound = study.finished & ~study.failed
+    varying = [path for path, values in study.scores.items() if np.any(values[sound] != values[sound][:1])]
+    return varying[:MOST_PANELS]
+
+
+def _summary(report: Report, study: Study, spec: Spec | None, units: Units) -> None:
+    limits, description = study.limits(spec), study.description
+    solver, settings = description.solver
+    report.facts(
+        {
+            "Pass rate" if limits else "Ran to the end": str(study.pass_rate(spec)),
+            "Members": f"{study.members:,}, of {description.until:g} s each",
+            "Failed to run": f"{len(study.failures):,}",
+            "Solver": f"{solver}, step {settings['step']}" if "step" in settings else solver,
+            "Seed": str(description.seed),
+            "Computed in": f"{study.wall_time:.3g} s",
+        }
+    )
+    for text, members in study.warnings.items():
+        report.warning(f"In {len(members):,} members, the first being {members[0]}: {text}.")
+    if limits:
+        rows = []
+        for path, limit in limits.items():
+            ends, unit = shown(np.array(limit), study.units.get(path, ""), units)
+            rows.append([path, Limits(*ends).describe(unit), int((~limit.met_by(study.scores[path])).sum())])
+        report.heading("Specification").table(["score", "limit", "members that miss it"], rows)
+
+
+def _spreads(study: Study, table: Mapping[str, np.ndarray], paths: Sequence[str], units: Units) -> list[list[Any]]:
+    rows = []
+    for path in paths:
+        for name, raw in elements(path, table[path])[:MOST_PANELS]:
+            values, unit = shown(raw[np.isfinite(raw)].astype(float), study.units.get(path, ""), units)
+            rows.append([name, unit, *(np.percentile(values, (0, 5, 50, 95, 100)) if len(values) else [None] * 5)])
+    return rows
+
+
+def _draws(report: Report, study: Study, spec: Spec | None, units: Units) -> None:
+    report.heading("What was varied")
+    draws = study.draws
+    if numeric := [path for path in draws if draws[path].dtype.kind in "iuf"]:
+        report.table(["path", "unit", "least", "5%", "median", "95%", "most"], _spreads(study, draws, numeric, units))
+    for path in (path for path in draws if path not in numeric):
+        report.text(f"{path}: {'; '.join(map(str, np.unique(draws[path])[:_MOST_LISTED]))}")
+    if not study.passed(spec).all():
+        caption = "Where it fails: the pass rate along each varied path, over all the others, with 95% intervals."
+        report.figure(plots.plot_pass_rates(study, spec=spec, units=units), caption)
+
+
+def _sensitivity(report: Report, sensitivity: Sensitivity, chosen: Sequence[str]) -> None:
+    scores = sensitivity.study.scores
+    plain = [path for path in chosen if path in scores and scores[path].ndim == 1][:_MOST_SENSITIVITIES]
+    report.heading("Sensitivity")
+    caption = f"{sensitivity.method} indices from {sensitivity.study.members:,} further members, with 95% intervals."
+    try:
+        if plain:
+            report.figure(plots.plot_sensitivity(sensitivity, plain), caption)
+        else:
+            report.text("Indices need a score that is one number, and none of those shown is.")
+    except SimulationError as error:
+        report.warning(str(error))
+
+
+def _failing(report: Report, study: Study, spec: Spec | None, units: Units) -> None:
+    limits, failing = study.limits(spec), np.flatnonzero(~study.passed(spec))
+    report.heading("Failing members")
+    if not len(failing):
+        report.text("There are none.")
+        return
+    # A miss is measured against the score's own spread, so that different units can be ranked together.
+    misses = np.where(study.failed, math.inf, 0.0)
+    for path, (low, high) in limits.items():
+        values = study.scores[path].reshape(study.members, -1)
+        spread = np.ptp(np.percentile(finite, (5, 95))) if (finite := values[np.isfinite(values)]).size else 0.0
+        with np.errstate(invalid="ignore", over="ignore"):
+            misses = np.fmax(misses, np.maximum(values - high, low - values).max(axis=1) / (spread or 1.0))
+    worst = failing[np.argsort(-misses[failing], kind="stable")[:_MOST_LISTED]]
+    columns: dict[str, Any] = {}
+    for table, paths in ((study.draws, list(study.draws)[:MOST_PANELS]), (study.scores, list(limits))):
+        for path in paths:
+            values, unit = shown(table[path][worst], study.units.get(path, ""), units)
+            name = path.replace(".", ".\N{ZERO WIDTH SPACE}") + (f" [{unit}]" if unit not in ("", "1") else "")
+            columns[name + " at end" * (name in columns)] = [_short(each) for each in values]
+    report.text(
+        f"{len(failing):,} members fail; these are the {len(worst)} worst. Any member reruns alone by its number."
+    )
+    report.table(["member", *columns], zip(worst.tolist(), *columns.values(), strict=True))
+    if study.failures:
+        report.table(["member", "why it did not run to the end"], list(study.failures.items())[:_MOST_LISTED])
+
+
+def _short(value: Any) -> Any:
+    if isinstance(value, float):
+        return None if math.isnan(value) else float(f"{value:.4g}")
+    return str(value) if isinstance(value, str) else value

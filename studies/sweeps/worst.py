@@ -1,0 +1,102 @@
+"""`worst_case`: a search for the draw with the highest cost."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinloop.errors import ModelError, listing
+from twinloop.fields import Array
+from twinloop.results.run import Run
+from twinloop.scenario import Scenario
+from twinloop.solvers.integrators import Solver
+from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
+from twinloop.studies.sweeps.draws import encode
+from twinloop.studies.sweeps.ensemble import Ensemble
+from twinloop.studies.sweeps.optimiser import minimise
+from twinloop.studies.sweeps.recipe import Measure, Recipe
+from twinloop.studies.sweeps.study import Study
+from twinloop.studies.sweeps.sweeping import sweep
+from twinloop.studies.sweeps.uncertainty import Uncertainty
+from twinloop.studies.sweeps.workers import pool_for
+from twinloop.ticks import seconds
+
+_TAIL = 0.00135
+"""The probability beyond three standard deviations of a normal distribution."""
+
+
+@dataclass(frozen=True, eq=False)
+class WorstCase:
+    """The worst draw that was found. A search can miss a narrow peak, so the true worst is at least this bad."""
+
+    values: dict[str, Any]
+    cost: float
+    """Infinite if the run fails."""
+    failure: str
+    candidates: int
+    study: Study
+    """Of this one member."""
+
+    def rerun(self, **options: Any) -> Run:
+        """The worst case alone, with every output logged."""
+        return self.study.rerun(0, **options)
+
+
+def worst_case(
+    scenario: Scenario,
+    until: Any,
+    *,
+    vary: Any,
+    cost: Cost,
+    candidates: int = 500,
+    solver: Solver | None = None,
+    params: Mapping[str, Any] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    measure: Measure | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    client: Any = None,
+    progress: Callable[[int], None] | None = None,
+) -> WorstCase:
+    """Search the distributions in `vary` for the highest `cost`, with the same noise throughout.
+
+    A side on which a distribution has no end is cut where a normal one is at three standard deviations.
+    """
+    recipe = Recipe(scenario, seconds(until), solver, params or {}, initial or {}, seed, measure=measure)
+    uncertainty = Uncertainty(recipe, vary)
+    uncertainty.require_factors("A search for the worst case")
+    ends = [np.reshape(quantile(np.array([0.0, 1.0])), (2, -1)) for quantile in uncertainty.factors.values()]
+    cuts = np.array([np.where(np.isfinite(each).all(axis=1), 0.0, _TAIL) for each in ends])
+
+    def values_at(points: Array) -> dict[str, Any]:
+        return uncertainty.at(cuts[:, 0] + points * (1 - cuts.sum(axis=1)))
+
+    size, tried = len(cuts), 0
+    extremes, choices = encode(recipe, 2 * size, values_at(0.5 + np.vstack([np.eye(size), -np.eye(size)]) / 2), 0)
+    if choices:
+        raise ModelError(f"Cannot search over {listing(choices)}, which shapes the model. Sweep a list of its values.")
+    ensemble = Ensemble(recipe, extremes.values, {})
+    ensemble.check(extremes)
+    ensemble.prepare(extremes)
+    with pool_for(ensemble, workers, client) as pool:
+
+        def goodness(points: Array) -> Array:
+            nonlocal tried
+            draws, _ = encode(recipe, len(points), values_at(points), 0)
+            ensemble.check(draws)
+            batch = pool.run_all(draws)
+            tried += len(points)
+            if progress:
+                progress(min(tried, candidates))
+            return -np.nan_to_num(
+                costs_of(cost, batch.final, batch.failures), nan=FAILED, posinf=FAILED, neginf=-FAILED
+            )
+
+        found = minimise(goodness, np.full(size, 0.5), candidates, seed)
+    options: dict[str, Any] = {"solver": solver, "params": params, "initial": initial, "measure": measure, "seed": seed}
+    study = sweep(scenario, until, vary=values_at(found.point[np.newaxis]), workers=1, **options)
+    values = {path: each[0] if each.ndim > 1 else each.item() for path, each in study.draws.items()}
+    worst = -found.cost if -found.cost < FAILED else math.inf
+    return WorstCase(values, worst, study.failures.get(0, ""), found.tried, study)
