@@ -1,3 +1,4 @@
+import contextlib
 import math
 from fractions import Fraction
 
@@ -6,7 +7,6 @@ import pytest
 
 import twinloop as tl
 from twinloop import blocks
-from twinloop.fields import REQUIRED
 from twinloop.results.block_files import load_block, save_block
 from twinloop.results.hdf5 import create_file, write_value
 
@@ -23,11 +23,13 @@ def assert_same(block, other):
 
 
 def test_every_stock_block_with_defaults_comes_back(tmp_path):
-    classes = [cls for cls in vars(blocks).values() if isinstance(cls, type) and issubclass(cls, tl.Block)]
-    classes = [cls for cls in classes if all(cls.fields[name].default is not REQUIRED for name in cls._settable())]
-    assert len(classes) > 5
-    for cls in classes:
-        block = cls(period=0.01)
+    made = []
+    for cls in (cls for cls in vars(blocks).values() if isinstance(cls, type) and issubclass(cls, tl.Block)):
+        for period in (None, 0.01):
+            with contextlib.suppress(tl.ModelError):
+                made.append(cls(period=period))
+    assert len(made) > 50
+    for block in made:
         assert_same(tl.load(save_block(block, tmp_path / "a.h5", overwrite=True)), block)
 
 

@@ -1,0 +1,143 @@
+"""The equations of rest, one for each entry of `z`: rates are zero, memory repeats, and outputs and wires agree."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from twinloop.errors import ModelError
+from twinloop.fields import Array, Kind
+from twinloop.graph import Port
+from twinloop.solvers.linear.differences import differentiate
+from twinloop.solvers.linear.network import Network, is_dead_time, keeps_history
+from twinloop.solvers.linear.probes import HYSTERESIS_ADVICE, Probe, probes_of
+
+_MOST_STEPS, _MOST_ROUNDS = 40, 8
+_TOLERANCE = 1e-9
+_DAMPING = 1e-9
+
+
+class Balance:
+    """Solves for `network.z` in place. Dead times and circular buffers count as what they pass on at rest."""
+
+    def __init__(
+        self, network: Network, free: Collection[Port], drifting: Collection[Port], targets: Mapping[Port, Any]
+    ) -> None:
+        self.network, self.probes = network, probes_of(network)
+        self._required = network.kinds(Kind.STATE, Kind.MEMORY, Kind.OUTPUT) | network.wired
+        self._assigned = self._required & ~network.kinds(Kind.STATE)
+        self.delays: list[Probe] = []
+        self.buffers: list[Probe] = []
+        self._others: list[Probe] = []
+        self._sort_probes()
+        for port in network.indices.keys() & drifting:
+            self._required[network.indices[port]] = False
+        self._unknown = self._required.copy()
+        for port in free:
+            self._unknown[network.indices[port]] = True
+        for port, value in targets.items():
+            if not self._required[network.indices[port]].all():
+                raise ModelError(f"Cannot aim for {port}, which drifts or depends on its block's history.")
+            network.z[network.indices[port]], self._unknown[network.indices[port]] = value, False
+
+    def solve(self) -> list[str]:
+        """Solve within the blocks' modes, and again until that changes no mode. Returns what is furthest from rest."""
+        z = self.network.z
+        fixed = z[~self._unknown]
+        for attempt in range(_MOST_ROUNDS):
+            before = z.copy()
+            for probe in self._others:
+                probe.settle(z)
+            z[~self._unknown] = fixed
+            errors = self._newton(z)
+            if not (errors <= _TOLERANCE).all():
+                break
+            errors = np.where(np.isclose(z, before, rtol=_TOLERANCE, atol=1e-13), 0.0, 1.0)
+            if attempt and not errors.any():
+                break
+        failing = np.flatnonzero(~(errors <= _TOLERANCE))
+        stored = failing[self.network.kinds(Kind.STATE, Kind.MEMORY)[failing]]
+        worst = sorted(stored if len(stored) else failing, key=lambda index: -errors[index])
+        return [self.network.label(index) for index in worst[:3]]
+
+    def _sort_probes(self) -> None:
+        z, read_by_others = self.network.z, abs(self.network.wires).sum(axis=0) > 0
+        for probe in self.probes:
+            if is_dead_time(probe.node):
+                self.delays.append(probe)
+            elif keeps_history(probe.node) and read_by_others[probe.outputs].any():
+                raise ModelError(f"Where {probe.node.name} rests depends on its history. {HYSTERESIS_ADVICE}")
+            elif keeps_history(probe.node):  # A score, which watches the others.
+                self._required[probe.writes] = False
+            elif probe.is_random(z):
+                raise ModelError(f"{probe.node.name} is random, so it never rests. Set its noise to 0 with params=.")
+            elif probe.counts(z) and probe.taps(z) is not None:
+                self.buffers.append(probe)
+                self._required[probe.memory] = False
+            else:
+                self._others.append(probe)
+
+    def _newton(self, z: Array) -> Array:
+        """Returns what each equation still lacks, as a share of the size of its own terms."""
+        for _ in range(_MOST_STEPS):
+            jacobian, constant = self._jacobian(z)
+            rows, columns = self._required & ~constant, self._unknown & ~constant
+            residuals = np.where(rows, self._residuals(z), 0.0)
+            errors: Array = abs(residuals) / (abs(jacobian) @ (abs(z) + 1e-4) + 1e-300)
+            if not errors.max() > 1e-14:
+                break
+            step, weights = _least_step(jacobian[rows][:, columns].tocoo(), residuals[rows])
+            before = np.linalg.norm(weights * residuals[rows])
+            for share in 0.5 ** np.arange(20):
+                trial = z.copy()
+                trial[columns] -= share * step
+                if np.linalg.norm(weights * self._residuals(trial)[rows]) < (1 - 0.01 * share) * before:
+                    z[:] = trial
+                    break
+            else:
+                break
+        return errors
+
+    def _residuals(self, z: Array) -> Array:
+        results: Array = self.network.wires @ z + self.network.shifts
+        for probe in self._others:
+            results[probe.writes] = probe(z[probe.reads])
+        for probe in self.buffers:
+            results[probe.outputs] = probe.flushed(z[probe.inputs])
+        for probe in self.delays:
+            results[probe.outputs] = z[probe.inputs[0]]
+        residuals: Array = results - self._assigned * z
+        return residuals
+
+    def _jacobian(self, z: Array) -> tuple[sparse.csr_array, NDArray[np.bool_]]:
+        """Also the memory that follows from nothing in `z`, such as a hit's time, and so needs no solving."""
+        parts = [(probe.writes, probe.reads, probe.jacobian(z).slopes) for probe in self._others]
+        parts += [(probe.outputs, probe.inputs[:1], np.ones((1, 1))) for probe in self.delays]
+        for probe in self.buffers:
+            slopes = differentiate(probe.flushed, z[probe.inputs], np.ones(len(probe.inputs), bool)).slopes
+            parts.append((probe.outputs, probe.inputs, slopes))
+        rows = np.concatenate([np.repeat(writes, len(reads)) for writes, reads, _ in parts])
+        columns = np.concatenate([np.tile(reads, len(writes)) for writes, reads, _ in parts])
+        blocks = sparse.csr_array((np.concatenate([part[2].ravel() for part in parts]), (rows, columns)), (len(z),) * 2)
+        constant = self.network.kinds(Kind.MEMORY) & (abs(blocks).sum(axis=1) == 0)
+        return sparse.csr_array(blocks + self.network.wires - sparse.diags_array(1.0 * self._assigned)), constant
+
+
+def _least_step(jacobian: sparse.coo_array, residuals: Array) -> tuple[Array, Array]:
+    """The shortest step that removes most of the residuals once rows and columns are scaled, and the rows' weights."""
+    (height, width), rows, columns = jacobian.shape, jacobian.row, jacobian.col
+    weights, scales = np.ones(height), np.ones(width)
+    for _ in range(8):
+        sizes = abs(jacobian.data) * weights[rows] * scales[columns]
+        for factors, places in ((weights, rows), (scales, columns)):
+            largest = np.zeros(len(factors))
+            np.maximum.at(largest, places, sizes)
+            factors /= np.sqrt(np.where(largest > 0, largest, 1.0))
+    # The augmented form of damped least squares stays sparse, and does not square the condition number.
+    size = height + width
+    upper = sparse.csc_array((jacobian.data * weights[rows] * scales[columns], (rows, height + columns)), (size, size))
+    system = upper + upper.T + sparse.diags_array(np.repeat([_DAMPING, -_DAMPING], [height, width]))
+    return scales * splu(system.tocsc()).solve(np.concatenate([weights * residuals, np.zeros(width)]))[height:], weights

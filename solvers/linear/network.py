@@ -1,0 +1,90 @@
+"""A scenario with its wires cut, so that each block can be called on its own at any values."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from twinloop.fields import Array, Kind
+from twinloop.graph import Graph, Node, Port
+from twinloop.solvers.integrators import Dopri5
+from twinloop.solvers.machine import Machine
+from twinloop.solvers.model import Model
+from twinloop.solvers.plan import Mode
+
+
+def is_dead_time(node: Node) -> bool:
+    """Whether a block is the library's fixed dead time, whose history no probe could stand in for."""
+    return getattr(getattr(type(node.block), "output", None), "__qualname__", "") == "DeadTime.output"
+
+
+def keeps_history(node: Node) -> bool:
+    """Whether a block remembers more of its past than its states and its memory at hits."""
+    return bool(node.names(Kind.RING)) or (node.has("record") and not node.block.sampled)
+
+
+class Network:
+    """One vector `z` of every state, memory, port and chosen parameter.
+
+    For the wired inputs, z = wires @ z + shifts.
+    """
+
+    def __init__(self, graph: Graph, values: Mapping[str, Any], time: float, params: Collection[Port] = ()) -> None:
+        self.graph, self.time = graph, time
+        nodes = [node for node in graph.nodes.values() if not node.hidden]
+        self.cut = {node: replace(node, sources={}, driven={*node.sources, *node.driven}) for node in nodes}
+        """Each node's twin without wires, which is the one in the machine."""
+        model = Model(Graph({node.name: node for node in self.cut.values()}, {}), Dopri5(), Mode(False, False))
+        self.machine = Machine(model)
+        self.machine.start()
+        for port in graph.ports(Kind.STATE, Kind.MEMORY, Kind.INPUT):
+            if str(port) in values:
+                self.array(port)[...] = values[str(port)]
+        ports = [port for port in graph.ports(Kind.STATE, Kind.MEMORY, Kind.INPUT, Kind.OUTPUT) if _varies(port)]
+        self.indices: dict[Port, NDArray[np.intp]] = {}
+        self.owners: list[Port] = []
+        for port in dict.fromkeys([*ports, *params]):
+            array = self.array(port)
+            self.indices[port] = len(self.owners) + np.arange(array.size).reshape(array.shape)
+            self.owners += [port] * array.size
+        self.z = np.zeros(len(self.owners))
+        for port, index in self.indices.items():
+            self.z[index] = values.get(str(port), self.array(port))
+        self.wires, self.shifts, self.wired = self._wiring()
+        self.z[self.wired] = (self.wires @ self.z + self.shifts)[self.wired]
+
+    def array(self, port: Port) -> NDArray[Any]:
+        """A field's place in the machine."""
+        return self.machine.array(Port(self.cut[port.node], port.name))
+
+    def label(self, index: int) -> str:
+        """The path of one entry of `z`, with its index if the field is an array."""
+        port = self.owners[index]
+        return f"{port}[{index - self.indices[port].flat[0]}]" if self.indices[port].ndim else str(port)
+
+    def kinds(self, *kinds: Kind) -> NDArray[np.bool_]:
+        """Which entries of `z` belong to fields of the given kinds."""
+        return np.array([port.field.kind in kinds for port in self.owners], bool)
+
+    def _wiring(self) -> tuple[sparse.csr_array, Array, NDArray[np.bool_]]:
+        size = len(self.z)
+        sources, scales, shifts = np.arange(size), np.zeros(size), np.zeros(size)
+        for port, index in self.indices.items():
+            if source := port.node.sources.get(port.name):
+                converter = source.node.block if source.node.hidden else None
+                feeds = self.indices[source.node.sources["u"] if converter else source]
+                sources[index] = feeds.reshape(index.shape) if feeds.size == index.size else feeds
+                scales[index], shifts[index] = getattr(converter, "scale", 1.0), getattr(converter, "shift", 0.0)
+        wires = sparse.csr_array((scales, (np.arange(size), sources)), (size, size))
+        wires.eliminate_zeros()
+        return wires, shifts, scales != 0
+
+
+def _varies(port: Port) -> bool:
+    node, kind = port.node, port.field.kind
+    if kind is Kind.MEMORY:
+        return node.block.sampled and port.field.dtype.kind == "f" and not keeps_history(node)
+    return kind is not Kind.INPUT or port.name in node.sources or port.name in node.driven
