@@ -17,7 +17,15 @@ def build() -> tl.Scenario:
     wire = HeatedSmaWire(thermal="material", length="200 mm", prestrain=0.03)
     rig = tl.Scenario(
         reference=staircase(HOLDS_DEG, "deg"),
-        controller=PID(kp="0.03 A/deg", ki="0.03 A/(deg*s)", lower="-0.32 A", upper="0.32 A", period=PERIOD),
+        controller=PID(
+            kp="0.15 A/deg",
+            ki="0.08 A/(deg*s)",
+            kd="0.015 A*s/deg",
+            filter_time=0.05,
+            lower="-0.32 A",
+            upper="0.32 A",
+            period=PERIOD,
+        ),
         reverse=Gain(gain=-1.0),
         agonist_driver=Saturation(lower=0.0),
         antagonist_driver=Saturation(lower=0.0),

@@ -34,7 +34,15 @@ def build() -> tl.Scenario:
     """The spring presses the slider against its lower stop until the wire is warm enough to lift it off."""
     rig = tl.Scenario(
         reference=staircase(HOLDS_MM, "mm"),
-        controller=PID(kp="0.15 A/mm", ki="0.15 A/(mm*s)", lower="0 A", upper="0.32 A", period=PERIOD),
+        controller=PID(
+            kp="0.6 A/mm",
+            ki="0.3 A/(mm*s)",
+            kd="0.05 A*s/mm",
+            filter_time=0.05,
+            lower="0 A",
+            upper="0.32 A",
+            period=PERIOD,
+        ),
         wire=HeatedSmaWire(thermal="material", length="200 mm", prestrain=0.05),
         slider=Mass(mass="50 g"),
         spring=BiasSpring(stiffness="0.1 N/mm", preload="1.2 N"),

@@ -63,12 +63,3 @@ def sensitivities(
             plus_swap += more_plus * to_minus
             minus_swap += more_minus * to_plus
     return plus_gain, minus_gain, plus_swap, minus_swap
-
-
-@smooth
-def copy_cells(target: Array, source: Array) -> None:
-    """target[:] = source, with no allocation."""
-    for variant in range(2):
-        for r in range(source.shape[1]):
-            for i in range(source.shape[2]):
-                target[variant, r, i] = source[variant, r, i]

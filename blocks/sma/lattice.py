@@ -40,7 +40,9 @@ def lay_out(
     centre = medians[0] * math.exp(mean / total)
     spread = math.sqrt(abs(square / total - (mean / total) ** 2))
     below = (3 * rows + 2) // 10  # A log-normal density has the longer tail above.
-    for_loops = centre * math.expm1((reach - 1.0) * spread) / ((rows - below - 0.5) * stride)
+    # Loops several times wider than the central one hardly ever close, and reaching them would starve the rest.
+    above = 1.0 / _soft_maximum(1.0 / (math.expm1((reach - 1.0) * spread) + _TINY), 1.5 / math.sqrt(rows))
+    for_loops = centre * above / ((rows - below - 0.5) * stride)
 
     spacing = _soft_maximum(for_interaction, for_loops)
     return spacing, centre - below * stride * spacing, centre
@@ -81,13 +83,15 @@ def _log_density(x: float, shape: float) -> float:
 
 
 def _add_kernel(out: Array, first: float, step: float, shape: float, weight: float) -> None:
+    """The long upper tail of a log-normal kernel, where it passes the lattice, joins the last point."""
+    count = len(out) * (1 if shape == 0.0 else 3)
     peak, total = -math.inf, 0.0
-    for i in range(len(out)):
+    for i in range(count):
         peak = max(peak, _log_density(first + i * step, shape))
-    for i in range(len(out)):
+    for i in range(count):
         total += math.exp(_log_density(first + i * step, shape) - peak)
-    for i in range(len(out)):
-        out[i] += (weight + _TINY) / total * math.exp(_log_density(first + i * step, shape) - peak)
+    for i in range(count):
+        out[min(i, len(out) - 1)] += (weight + _TINY) / total * math.exp(_log_density(first + i * step, shape) - peak)
 
 
 def _normalise(out: Array) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from twinloop.block import Block
 from twinloop.blocks.general.kernels import clip
 from twinloop.blocks.sma import lattice, rates
-from twinloop.blocks.sma.cells import copy_cells, sensitivities, step_cells
+from twinloop.blocks.sma.cells import sensitivities, step_cells
 from twinloop.fields import Array, Derived, Memory, Option, Param, Workspace
 
 BOLTZMANN = 1.380649e-23
@@ -86,8 +86,14 @@ class HemMaterial(Block):
     spacing: float = Derived("Pa")
     first_loop: float = Derived("Pa")
     weights: Array = Derived(shape=("loop_points", "interaction_points"))
-    width_ratio: float = Derived(doc="w_A/w_M")
-    sharpness: float = Derived(doc="√T/w_A")
+    austenite_compliance: float = Derived("1/Pa")
+    extra_compliance: float = Derived("1/Pa", doc="1/E_M − 1/E_A")
+    forming_scale: float = Derived(doc="period/τ")
+    reverting_scale: float = Derived()
+    forming_sharpness: float = Derived(doc="√T/w_A, or less if the lattice could not follow that")
+    reverting_sharpness: float = Derived()
+    forming_offset: float = Derived()
+    reverting_offset: float = Derived()
     inertia: float = Derived(doc="share of a step's transformation that is expected to go on in the next")
     refresh_steps: int = Derived(doc="steps between updates of the slopes, while the first guess is good")
 
@@ -135,10 +141,21 @@ class HemMaterial(Block):
         for r in range(self.loop_points):
             for i in range(self.interaction_points):
                 self.weights[r, i] = down[r] * across[i]
-        self.width_ratio = math.sqrt(self.austenite_modulus / self.martensite_modulus)
-        self.sharpness = math.sqrt(self.layer_volume / (2.0 * self.austenite_modulus * BOLTZMANN))
+        self.austenite_compliance = 1.0 / self.austenite_modulus
+        self.extra_compliance = 1.0 / self.martensite_modulus - self.austenite_compliance
+        self.forming_scale = self.period / self.relaxation_time
+        self.reverting_scale = self.forming_scale * math.sqrt(self.martensite_modulus / self.austenite_modulus)
+        self.forming_sharpness, self.forming_offset = self.sharpness(self.austenite_modulus, spacing)
+        self.reverting_sharpness, self.reverting_offset = self.sharpness(self.martensite_modulus, spacing)
         self.inertia = 0.65 + 0.35 / (1.0 + 10.0 * self.period / self.relaxation_time)
         self.refresh_steps = 1 + int(min(self.relaxation_time / (_REFRESHES_PER_RELAXATION * self.period), 31.0))
+
+    def sharpness(self, modulus: float, spacing: float) -> tuple[float, float]:
+        """√T times the slope of z in stress for leaving a phase, and the offset of z."""
+        exact = math.sqrt(self.layer_volume / (2.0 * modulus * BOLTZMANN))
+        step = spacing * exact / math.sqrt(self.transition_temperature)
+        factor, offset = rates.softening(step, self.relaxation_time)
+        return factor * exact, offset
 
     def start(self) -> None:
         martensite = self.initial_martensite
@@ -151,7 +168,7 @@ class HemMaterial(Block):
 
     def compliance(self, martensite: float) -> float:
         """Elastic strain per unit stress."""
-        return (1.0 - martensite) / self.austenite_modulus + martensite / self.martensite_modulus
+        return self.austenite_compliance + martensite * self.extra_compliance
 
     def strain_at(self, point: Point) -> float:
         """The wire's own strain, which exceeds that between its ends while it is slack."""
@@ -166,40 +183,39 @@ class HemMaterial(Block):
 
     def rate_lines(self, stress: float, temperature: float) -> tuple[float, float, float, float, float, float]:
         """z at the first cell for forming and for reverting each variant, and the step in z for each."""
-        per_stress = self.sharpness / math.sqrt(max(temperature, 1.0))
-        reverse = per_stress * self.width_ratio
+        coldness = 1.0 / math.sqrt(max(temperature, 1.0))
+        forward, reverse = self.forming_sharpness * coldness, self.reverting_sharpness * coldness
         transition = self.transition_stress + self.stress_slope * (temperature - self.transition_temperature)
         lowest = stress - 0.5 * (self.interaction_points - 1) * self.spacing
         last_loop = self.first_loop + self.spacing * self.stride * (self.loop_points - 1)
         return (
-            (lowest - transition) * per_stress,
-            (-lowest - transition) * per_stress,
-            (transition - self.first_loop - lowest) * reverse,
-            (transition - last_loop + lowest) * reverse,
-            self.spacing * per_stress,
+            (lowest - transition) * forward + self.forming_offset,
+            (-lowest - transition) * forward + self.forming_offset,
+            (transition - self.first_loop - lowest) * reverse + self.reverting_offset,
+            (transition - last_loop + lowest) * reverse + self.reverting_offset,
+            self.spacing * forward,
             self.spacing * reverse,
         )
 
     def sweep(self, stress: float, temperature: float) -> Point:
         """Step every cell at this stress and temperature."""
         form_plus, form_minus, keep_plus, keep_minus, form_step, keep_step = self.rate_lines(stress, temperature)
-        scale = self.period / self.relaxation_time
-        rates.fill_forming(self.forming[0], form_plus, form_step, scale)
-        rates.fill_forming(self.forming[1], form_minus, -form_step, scale)
-        rates.fill_surviving(self.surviving[0], keep_plus, -keep_step, scale / self.width_ratio)
-        rates.fill_surviving(self.surviving[1], keep_minus, keep_step, scale / self.width_ratio)
+        rates.fill_forming(self.forming[0], form_plus, form_step, self.forming_scale)
+        rates.fill_forming(self.forming[1], form_minus, -form_step, self.forming_scale)
+        rates.fill_surviving(self.surviving[0], keep_plus, -keep_step, self.reverting_scale)
+        rates.fill_surviving(self.surviving[1], keep_minus, keep_step, self.reverting_scale)
         plus, minus = step_cells(self.next_cells, self.cells, self.forming, self.surviving, self.weights, self.stride)
         return Point(stress, temperature, plus + minus, plus - minus)
 
     def refresh_slopes(self, at: Point, share: float) -> None:
         """Move the slopes by `share` of the way to those of the last sweep."""
         form_plus, form_minus, keep_plus, keep_minus, form_step, keep_step = self.rate_lines(at.stress, at.temperature)
-        scale, forming, surviving = self.period / self.relaxation_time, self.forming, self.surviving
+        scale, forming, surviving = self.forming_scale, self.forming, self.surviving
         rates.fill_forming_slopes(self.forming_slopes[0], forming[0], form_plus, form_step, scale)
         rates.fill_forming_slopes(self.forming_slopes[1], forming[1], form_minus, -form_step, scale)
-        ratio = self.width_ratio
-        rates.fill_surviving_slopes(self.surviving_slopes[0], surviving[0], keep_plus, -keep_step, scale / ratio, ratio)
-        rates.fill_surviving_slopes(self.surviving_slopes[1], surviving[1], keep_minus, keep_step, scale / ratio, ratio)
+        scale, ratio = self.reverting_scale, keep_step / form_step
+        rates.fill_surviving_slopes(self.surviving_slopes[0], surviving[0], keep_plus, -keep_step, scale, ratio)
+        rates.fill_surviving_slopes(self.surviving_slopes[1], surviving[1], keep_minus, keep_step, scale, ratio)
         plus, minus, plus_swap, minus_swap = sensitivities(
             self.next_cells,
             forming,
@@ -236,7 +252,7 @@ class HemMaterial(Block):
         if around.held:
             stress = around.stress - at.stress
         else:
-            softening = at.stress * (self.compliance(1.0) - self.compliance(0.0))
+            softening = at.stress * self.extra_compliance
             elastic = around.compliance + self.compliance(at.martensite)
             per_kelvin = self.recoverable_strain * oriented_heat + softening * martensite_heat
             yielding = self.recoverable_strain * oriented_stress + softening * martensite_stress
@@ -259,14 +275,13 @@ class HemMaterial(Block):
     def urgency(self, at: Point, change: Point, tolerance: float) -> float:
         """0 for a change within the tolerance, rising to 1 just beyond it, so that the result never jumps."""
         drive = abs(change.stress) + self.stress_slope * abs(change.temperature)
-        widths = drive * self.sharpness / math.sqrt(max(at.temperature, 1.0))
+        widths = drive * self.forming_sharpness / math.sqrt(max(at.temperature, 1.0))
         size = abs(change.martensite) + abs(change.oriented) + widths / _WIDTHS_PER_FRACTION
         return clip(2.0 * (size / tolerance - 1.0), 0.0, 1.0)
 
     def first_guess(self, around: Surroundings) -> Point:
         """The stress and temperature that balance if the last step's trend and slopes hold."""
-        for k in range(4):
-            self.next_slopes[k] = self.slopes[k]
+        self.next_slopes = self.slopes
         martensite = clip(self.martensite_fraction + self.inertia * self.trend[1], 0.0, 1.0)
         last = Point(self.wire_stress, self.trend[0], martensite, self.oriented_fraction + self.inertia * self.trend[2])
         change = self.newton_step(around, last)
@@ -289,13 +304,14 @@ class HemMaterial(Block):
                     short, long = (short, reach) if slope > 0.0 else (reach, long)
                     reach = 0.5 * (short + long)
                     continue
-            due = sweeps == 1 and self.steps % self.refresh_steps == 0
-            share = 1.0 if due else self.urgency(at, self.newton_step(around, at), tolerance)
-            if share > 0.0:
-                self.refresh_slopes(at, share)
             base, change = at, self.newton_step(around, at)
-            reach = long = self.urgency(at, change, tolerance)
-            short, descent = 0.0, self.uphill(around, at, change)
+            reach = self.urgency(at, change, tolerance)
+            due = sweeps == 1 and self.steps % self.refresh_steps == 0
+            if due or reach > 0.0:
+                self.refresh_slopes(at, 1.0 if due else reach)
+                change = self.newton_step(around, at)
+                reach = self.urgency(at, change, tolerance)
+                short, long, descent = 0.0, reach, self.uphill(around, at, change)
             converged = not reach > 0.0
         left = 1.0 if converged else 0.0
         martensite = clip(at.martensite + left * change.martensite, 0.0, 1.0)
@@ -307,9 +323,8 @@ class HemMaterial(Block):
 
     def commit(self) -> None:
         """Keep the step that `solve` last took."""
-        copy_cells(self.cells, self.next_cells)
-        for k in range(4):
-            self.slopes[k] = self.next_slopes[k]
+        self.cells = self.next_cells
+        self.slopes = self.next_slopes
         self.trend[0] = self.solution[1]
         self.trend[1] = self.solution[2] - self.martensite_fraction
         self.trend[2] = self.solution[3] - self.oriented_fraction

@@ -31,6 +31,21 @@ _TAIL = (
 _C, _Q1, _Q2 = 0.15512515664768062, 0.9152669779017697, 0.3365971874558169
 _P1, _P2, _P3 = _ROOT_PI * (1.0 + _C), _ROOT_PI * _Q1, _ROOT_PI * _Q2
 
+_TYPICAL_TIME = 0.4
+_STEEPEST = 3.0
+"""The most e-folds by which the rates of neighbouring cells may differ, where they switch in the typical time."""
+
+
+def softening(step: float, relaxation_time: float) -> tuple[float, float]:
+    """A factor and an offset for z that make a transition no sharper than cells `step` apart can follow.
+
+    Otherwise they switch one at a time, and the output ripples. The z at which cells switch is left where it is,
+    and so is everything else once the lattice is fine enough.
+    """
+    switching = -math.sqrt(0.5 * math.log1p((_TYPICAL_TIME / relaxation_time) ** 2))
+    factor = float((1.0 + (2.0 * switching * step / _STEEPEST) ** 8) ** -0.125)
+    return factor, (1.0 - factor) * switching
+
 
 def _tail(z: float) -> float:
     """g(z) below 0, and 1 above it."""

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+
+import twinloop as tl
+from twinloop.scenarios import sma_bending
+from twinloop.scenarios.job import Job
+
+
+def test_the_loop_tracks_within_a_degree_and_the_figures_come_from_the_log(tmp_path):
+    figures = sma_bending.run(Job(tmp_path))
+    run = tl.load(tmp_path / "run.h5")
+    time, reference = run["arm.angle"].time, run["reference.y"].to("deg").values
+    counted = (time >= 30) | (np.floor(time) % 6 == 5)
+    error = (run["arm.angle"].to("deg").values - reference)[counted]
+    assert figures["rms_error_deg"] == pytest.approx(np.sqrt(np.mean(error**2)))
+    assert figures["rms_error_deg"] < 1
+    assert (len(time), reference.min(), reference.max()) == pytest.approx((6001, 22, 55))
+    assert (run["controller.command"].values.min(), run["controller.command"].values.max()) == (0, 6)
+    assert np.degrees(np.std(run["sensor.y"].values - run["arm.angle"].values)) == pytest.approx(0.2, rel=0.05)
+    assert (tmp_path / "run.png").exists()
+
+
+def test_a_run_too_short_to_score_has_no_error():
+    assert sma_bending.figures(tl.simulate(sma_bending.build(), 1.0))["rms_error_deg"] is None
