@@ -71,7 +71,7 @@ class Command:
         self.least = max(actuator.min, actuator.from_raw(duty)) if duty else actuator.min
         self.idle = max(actuator.safe, self.least)
         """The value nearest to safe that it can have while armed."""
-        self.applied = actuator.safe
+        self.applied = self.low = self.high = actuator.safe
         self.clamps = 0
         self.ramp_until = -math.inf
         self.heats = actuator.max_heat is not None or actuator.max_on_time is not None
@@ -81,13 +81,23 @@ class Command:
         self._heat: collections.deque[tuple[float, float]] = collections.deque()
         self._idle_at = math.inf
 
-    def limited(self, t: float, requested: float) -> float:
-        """The value to apply for a finite request."""
-        if t < self.ramp_until:
-            requested = min(max(requested, self.applied - self._stride), self.applied + self._stride)
-        return (
-            self.least if requested < self.least else self.actuator.max if requested > self.actuator.max else requested
-        )
+    def plan(self, t: float, live: bool, due: bool) -> None:
+        """Set `low` and `high` for this step."""
+        if not (live and due):
+            self.low = self.high = self.applied if live else self.actuator.safe
+        elif t < self.ramp_until:
+            self.low = max(self.applied - self._stride, self.least)
+            self.high = min(self.applied + self._stride, self.actuator.max)
+        else:
+            self.low, self.high = self.least, self.actuator.max
+
+    def accept(self, requested: float) -> float:
+        """Put a finite request in force, as far as the plan allows, and return the number for the channel."""
+        if not self.low <= requested <= self.high:
+            self.clamps += not self.actuator.min <= requested <= self.actuator.max
+            requested = self.low if requested < self.low else self.high
+        self.applied = requested
+        return self.raw(requested)
 
     def raw(self, value: float) -> float:
         """The number for the channel, which rounding must not take out of its range."""

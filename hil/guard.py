@@ -53,6 +53,8 @@ class Guard:
         self.switching = False
         """Whether outputs are being enabled or made safe, which nothing may interrupt."""
         self.time = 0.0
+        self.end = math.inf
+        """The time of the run's last hit, at which the safe values are applied."""
         self._heaters = [each for each in self.commands if each.heats]
         self._lock = threading.RLock()
         self._stepped = self._longest_gap = math.inf
@@ -126,7 +128,7 @@ class Guard:
             self.armed = True
 
     def sense(self, t: float) -> None:
-        """Read the devices that are due at `t`, and trip on a bad reading or too much heat."""
+        """Read the devices that are due at `t`, trip on a bad reading or too much heat, and plan the commands."""
         self.time = t
         now = self._stepped = self.now()
         for link in self.links:
@@ -148,22 +150,16 @@ class Guard:
                 command.account(now)
             except FaultError as fault:
                 self.trip(str(fault))
-
-    def plan(self, t: float, requested: Sequence[float]) -> list[float]:
-        """What `apply` will give each actuator. It changes nothing."""
-        if not (self.armed and all(map(math.isfinite, requested))):
-            return [command.actuator.safe for command in self.commands]
-        values = list(requested)
+        live = self.armed and t < self.end
         for link in self.links:
-            for index, command in link.commands:
-                values[index] = command.limited(t, values[index]) if link.due else command.applied
-        return values
+            for _, command in link.commands:
+                command.plan(t, live, link.due)
 
-    def apply(self, t: float, requested: Sequence[float]) -> None:
-        """Write the commands, within their limits, to the devices that are due."""
-        if not all(map(math.isfinite, requested)):
-            index = list(map(math.isfinite, requested)).index(False)
-            self.trip(f"the command {self.commands[index].path} is {requested[index]}")
+    def apply(self, requested: Sequence[float]) -> None:
+        """Write the commands, within what `sense` allowed, to the devices that are due."""
+        for value in requested:
+            if not math.isfinite(value):
+                self.trip(f"the command {self.commands[requested.index(value)].path} is {value}")
         for link in self.links:
             due, link.due = link.due, False
             if not due or link.failed:
@@ -171,13 +167,7 @@ class Guard:
             raw = []
             if self.armed:
                 for index, command in link.commands:
-                    value = command.applied = command.limited(t, requested[index])
-                    if (
-                        value != requested[index]
-                        and not command.actuator.min <= requested[index] <= command.actuator.max
-                    ):
-                        command.clamps += 1
-                    raw.append(command.raw(value))
+                    raw.append(command.accept(requested[index]))
             try:
                 if link.in_background:
                     link.post(raw, self.now)

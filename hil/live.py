@@ -9,7 +9,6 @@ import threading
 from collections.abc import Sequence
 from typing import Any, Self
 
-from twinloop.checking import check
 from twinloop.errors import TwinloopError
 from twinloop.fields import Kind
 from twinloop.hil.session import Session
@@ -28,7 +27,7 @@ class LiveView:
     """
 
     def __init__(self, session: Session, signals: Sequence[str] = (), *, window: Sequence[str] = WINDOW) -> None:
-        self._session, graph = session, check(session.scenario)
+        self._session, graph = session, session.graph
         ports = [graph.find(path, [Kind.OUTPUT], "show") for path in signals or _usual_signals(session)]
         ports = [port for port in ports or graph.ports(Kind.OUTPUT) if not port.shape][:MOST_SIGNALS]
         self._paths = list(map(str, ports))
@@ -96,10 +95,11 @@ class LiveView:
     def _set(self, text: str) -> str:
         path, _, value = (part.strip() for part in text.partition("="))
         try:
-            self._session.set(path, value)
+            if value:
+                self._session.set(path, value)
+            return self._session.setting(path)
         except TwinloopError as error:
             return str(error)
-        return f"{path} set to {value}"
 
 
 def _usual_signals(session: Session) -> list[str]:
@@ -108,5 +108,5 @@ def _usual_signals(session: Session) -> list[str]:
         return []
     setpoints = [source for target, source in scenario.wires.items() if target.endswith(".setpoint")]
     sensors = [path if "." in path else f"{GUARD}.{path}" for path in rig.sensors if "[" not in path]
-    applied = [f"{GUARD}.{port.name}_applied" for port in scenario[GUARD].settings["command_list"]]
+    applied = [f"{GUARD}.{port.name}_applied" for port in scenario[GUARD].settings["input_list"]]
     return list(dict.fromkeys([*setpoints, *sensors, *applied]))

@@ -1,25 +1,16 @@
 """A hardware log, played back in place of the block that the device stood in for."""
 
 import os
-from typing import Any
 
-from twinloop.block import Block
 from twinloop.blocks.general import Playback
 from twinloop.checking import check
 from twinloop.errors import ModelError
-from twinloop.fields import Inputs, Kind, Option
-from twinloop.hil.stand_ins import Port, input_ports
+from twinloop.fields import Kind
+from twinloop.hil.ports import TypedPorts
 from twinloop.hil.swapping import ports_by_name
 from twinloop.results.run import Run
 from twinloop.results.run_files import load_run
 from twinloop.scenario import Scenario
-
-
-class Ignore(Block):
-    """Has inputs, and does nothing with them."""
-
-    input_list: Option[tuple[Port, ...]] = Option(())
-    ignored: tuple[Any, ...] = Inputs(lambda block: input_ports(block.input_list))
 
 
 def replay(scenario: Scenario, log: Run | str | os.PathLike[str], *blocks: str) -> Scenario:
@@ -34,10 +25,10 @@ def replay(scenario: Scenario, log: Run | str | os.PathLike[str], *blocks: str) 
     recordings = {}
     for name in names:
         inputs = ports_by_name(scenario, graph, name, Kind.INPUT)
-        recording = recordings[name] = Scenario(_commands=Ignore(input_list=tuple(inputs.values())))
+        recording = recordings[name] = Scenario(_commands=TypedPorts(input_list=tuple(inputs.values())))
         recording.expose(**{port: f"_commands.{port}" for port in inputs})
         for port in ports_by_name(scenario, graph, name, Kind.OUTPUT):
-            signal = run[f"{name}.{port}"] if f"{name}.{port}" in run else None
+            signal = run.signals.get(f"{name}.{port}")
             if signal is not None and len(signal) and (signal.values == signal.values).all():
                 played = Playback(time=signal.time, values=signal.values, unit=signal.unit, interpolation="previous")
                 recording.add(**{f"_{port}": played}).expose(**{port: f"_{port}.y"})

@@ -12,8 +12,10 @@ from typing import Any
 
 from twinloop import units
 from twinloop.block import TIMING
-from twinloop.errors import Interrupted, ModelError, suggest
+from twinloop.checking import check
+from twinloop.errors import Interrupted, ModelError
 from twinloop.fields import Kind
+from twinloop.graph import Port
 from twinloop.hil.guard import Tripped
 from twinloop.hil.pacer import Pacer
 from twinloop.hil.rig import Rig
@@ -21,8 +23,11 @@ from twinloop.hil.stand_ins import RUNNING
 from twinloop.hil.supervisor import STOPPED, Finished, Supervisor
 from twinloop.hil.swapping import GUARD, swap
 from twinloop.results.run import Run
+from twinloop.results.tables import format_value
 from twinloop.scenario import Scenario
 from twinloop.solvers import simulation as engine
+from twinloop.solvers.overrides import checked
+from twinloop.ticks import seconds, slack
 
 RigLike = Rig | str | os.PathLike[str] | None
 
@@ -43,6 +48,8 @@ class Session:
         self.scenario, self.rig, self.pacer = swapped.scenario, swapped.rig, pacer or Pacer()
         self.supervisor = Supervisor(swapped, self.pacer, hold_on_trip)
         self.guard = self.supervisor.guard
+        self.graph = check(self.scenario)
+        self._values: dict[str, Any] = {}
         self._used = False
         units.conversion("deg", "rad")  # Loading Pint for a later `set` would stall the loop.
 
@@ -67,20 +74,14 @@ class Session:
 
     def set(self, path: str, value: Any) -> None:
         """Change a parameter at the next step. The commands ramp, and the change is logged."""
-        if path not in self.tunable:
-            raise ModelError(f"{path} is not a parameter that can change in a run. {suggest(path, self.tunable)}")
-        self.scenario.with_params({path: value})
+        self._values[path] = checked(self._parameter(path), value)
         self.supervisor.requests.append(functools.partial(self.supervisor.change, path, value))
 
-    @functools.cached_property
-    def tunable(self) -> list[str]:
-        """The parameters that `set` can change."""
-        return [
-            f"{path}.{name}"
-            for path, block in self.scenario.blocks.items()
-            for name, field in block.fields.items()
-            if field.kind is Kind.PARAM and name not in TIMING
-        ]
+    def setting(self, path: str) -> str:
+        """A parameter as it was given or last `set`, with the unit that a plain number would have."""
+        port = self._parameter(path)
+        value = self._values.get(path, getattr(port.node.block, port.name))
+        return f"{path} = {format_value(value)} {port.unit}".strip()
 
     def stop(self) -> None:
         """Make the outputs safe now. The run goes on, and they stay safe until `rearm`."""
@@ -96,12 +97,19 @@ class Session:
         self.supervisor.start_disarmed = True
         self.supervisor.requests.append(self.supervisor.finish)
 
+    def _parameter(self, path: str) -> Port:
+        port = self.graph.find(path, [Kind.PARAM], "change")
+        if port.name in TIMING:
+            raise ModelError(f"{path} cannot change during a run.")
+        return port
+
     def _run(self, until: float, **options: Any) -> Run:
         if self._used:
             raise ModelError("A session runs once. Make a new one.")
         self._used = True
+        self.guard.end = (end := seconds(until)) - slack(end)
         if options.get("log") is not None:
-            logged = [f"{GUARD}.{port.name}" for port in self.scenario[GUARD].settings["log_list"]]
+            logged = [f"{GUARD}.{port.name}" for port in self.scenario[GUARD].settings["output_list"]]
             options["log"] = list(dict.fromkeys([*options["log"], *logged]))
         token = RUNNING.set(self.supervisor)
         try:
@@ -137,6 +145,11 @@ class Session:
                 raise Interrupted(f"Stopped by {signal.Signals(number).name}.")
 
         main = threading.current_thread() is threading.main_thread()
+        if not main and any(link.commands and link.driver.cutoff is None for link in self.guard.links):
+            raise ModelError(
+                "Only the main thread can catch SIGTERM, and this rig has outputs with no watchdog. "
+                "Start the session there; its running() method then runs the loop on a thread."
+            )
         wanted = [each for each in _SIGNALS if main and signal.getsignal(each) not in (signal.SIG_IGN, None)]
         earlier = {each: signal.signal(each, handle) for each in wanted}
         try:

@@ -1,122 +1,127 @@
-"""The blocks that a rig puts into a scenario."""
+"""The blocks that a rig puts into a scenario.
+
+A call into Python costs microseconds, so there are two in a step: the clock reads, and `Gate` writes. The other
+blocks are compiled, and only copy out what the clock has posted in their memory.
+"""
 
 import contextvars
-from collections.abc import Sequence
+import math
 from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
 
 from twinloop.block import Block
 from twinloop.errors import ModelError
-from twinloop.fields import Field, Input, Inputs, Option, Output, Outputs
+from twinloop.fields import Array, Input, Inputs, Memory, Option, Output, Workspace
+from twinloop.hil.ports import Port, TypedPorts, as_inputs, in_order
 
 RUNNING: contextvars.ContextVar[Any] = contextvars.ContextVar("RUNNING", default=None)
-"""The clock of the session whose blocks are being opened."""
-
-
-class Port(NamedTuple):
-    """A port in plain values, which a log can store."""
-
-    name: str
-    unit: str = ""
-    shape: tuple[int, ...] = ()
-    dtype: str = "float64"
-
-
-def input_ports(ports: Sequence[Port]) -> dict[str, Field]:
-    """Inputs that may stay unwired."""
-    return {name: Input(unit, shape=shape, dtype=dtype, default=0) for name, unit, shape, dtype in ports}
-
-
-def output_ports(ports: Sequence[Port]) -> dict[str, Field]:
-    """Outputs that may be NaN."""
-    return {name: Output(unit, shape=shape, dtype=dtype, finite=False) for name, unit, shape, dtype in ports}
+"""The supervisor of the session whose blocks are being opened."""
 
 
 class Source(NamedTuple):
-    """Where one number of a `Device` comes from: scale·reading + shift."""
+    """Where one number of a block's outputs comes from: scale·reading + shift."""
 
-    port: int
+    port: str
     element: int
     reading: int
-    scale: float
-    shift: float
+    scale: float = 1.0
+    shift: float = 0.0
 
 
-class _Hardware(Block):
-    python = True
-    hardware: ClassVar[bool] = True
-
-    def open(self) -> None:
-        self._clock = RUNNING.get()
-        if self._clock is None:
-            raise ModelError("A scenario with devices only runs under their guard. Use twinloop.hil.simulate.")
-        self._guard = self._clock.guard
+def _supervisor() -> Any:
+    if (supervisor := RUNNING.get()) is None:
+        raise ModelError("A scenario with devices only runs under their guard. Use twinloop.hil.simulate.")
+    return supervisor
 
 
-class Device(_Hardware):
+def _size(ports: tuple[Port, ...]) -> int:
+    return max(sum(math.prod(port.shape) for port in ports), 1)
+
+
+class Device(TypedPorts):
     """Has the ports of the block that it replaces. Outputs are the guard's last readings, or NaN with no sensor."""
 
-    input_list: Option[tuple[Port, ...]] = Option(())
-    output_list: Option[tuple[Port, ...]] = Option(())
+    hardware: ClassVar[bool] = True
     sources: Option[tuple[Source, ...]] = Option(())
-    commands: tuple[Any, ...] = Inputs(lambda block: input_ports(block.input_list))
-    readings: tuple[Any, ...] = Outputs(lambda block: output_ports(block.output_list))
-    disarmed: float = Output(doc="1 while the guard holds the outputs safe")
+    posted: Array = Memory(0.0, shape=lambda block: _size(block.output_list))
 
     def open(self) -> None:
-        _Hardware.open(self)
-        blanks = [
-            np.full(port.shape, np.nan if port.dtype == "float64" else 0, port.dtype) for port in self.output_list
-        ]
-        self._values = [blank if blank.ndim else blank.item() for blank in blanks]
-        self._plain, self._others = [], []
-        for port, element, reading, scale, shift in self.sources:
-            entry = (port, self._guard.readings[reading], scale, shift)
-            if blanks[port].ndim or blanks[port].dtype.kind != "f":
-                self._others.append((*entry, blanks[port], element))
-                self._values[port] = blanks[port]
-            else:
-                self._plain.append(entry)
+        supervisor, places, position = _supervisor(), {}, 0
+        for port in in_order(self.output_list):
+            places[port.name] = position, not port.dtype.startswith("float")
+            self.posted[position : position + math.prod(port.shape)] = 0.0 if places[port.name][1] else math.nan
+            position += math.prod(port.shape)
+        for port_name, element, reading, scale, shift in self.sources:
+            first, whole = places[port_name]
+            entry = (self.posted.data, first + element, supervisor.guard.readings[reading], scale, shift, whole)
+            supervisor.postings.append(entry)
 
     def output(self, t: float) -> None:
-        values = self._values
-        for port, reading, scale, shift in self._plain:
-            values[port] = scale * reading.value + shift
-        for _, reading, scale, shift, array, element in self._others:
-            value = scale * reading.value + shift
-            array.flat[element] = value if array.dtype.kind == "f" else round(value)
-        self.readings = tuple(values)
-        self.disarmed = 0.0 if self._guard.armed else 1.0
+        self.scatter_outputs(self.posted, self.posted, 0)
 
 
-class GuardBlock(_Hardware):
-    """Hands the commands to the guard, and puts in the log what was asked, what was applied, and how late."""
+class GuardLog(Device):
+    """Shows what the guard is doing. Its inputs are the commands, and its first outputs are, in order: the lateness,
+    each command as requested, each as applied, and whether each pulsed sensor's reading is new."""
 
-    command_list: Option[tuple[Port, ...]] = Option(())
+    count: Option[int] = Option(derive=lambda block: len(block.input_list))
+    allowed: Array = Memory(0.0, shape=lambda block: (max(len(block.input_list), 1), 3))
+    """The least, the most and the safe value of each command in this step."""
+    shown: Array = Workspace(shape=lambda block: _size(block.output_list))
+
+    def open(self) -> None:
+        Device.open(self)
+        supervisor, count = _supervisor(), self.count
+        supervisor.lateness, supervisor.requested = self.posted.data, self.shown[1 : 1 + count]
+        for command, row in zip(supervisor.guard.commands, self.allowed, strict=False):
+            row[:] = command.actuator.safe
+            supervisor.plans.append((command, row.data))
+        pulsed = [each for each in supervisor.guard.readings if each.pulsed]
+        supervisor.flags = [(self.posted.data, index, each) for index, each in enumerate(pulsed, 1 + 2 * count)]
+
+    def output(self, t: float) -> None:
+        shown, count = self.shown, self.count
+        for index in range(len(shown)):
+            shown[index] = self.posted[index]
+        self.gather_inputs(shown[1:], shown)
+        finite = True
+        for index in range(count):
+            finite &= math.isfinite(shown[1 + index])
+        for index in range(count):
+            least, most, safe = self.allowed[index, 0], self.allowed[index, 1], self.allowed[index, 2]
+            shown[1 + count + index] = min(max(shown[1 + index], least), most) if finite else safe
+        self.scatter_outputs(shown, shown, 0)
+
+
+class Disarmed(Block):
+    """y is 1 while the guard holds the outputs safe, and else 0."""
+
+    hardware: ClassVar[bool] = True
+    y: float = Output()
+    posted: Array = Memory(0.0, shape=1)
+
+    def open(self) -> None:
+        _supervisor().disarmed = self.posted.data
+
+    def output(self, t: float) -> None:
+        self.y = self.posted[0]
+
+
+class Gate(Block):
+    """Once all outputs are known, has the guard check the signals that have limits and write the commands."""
+
+    python = True
+    hardware: ClassVar[bool] = True
     watch_list: Option[tuple[Port, ...]] = Option(())
-    log_list: Option[tuple[Port, ...]] = Option(())
-    commands: tuple[float, ...] = Inputs(lambda block: input_ports(block.command_list))
-    watched: tuple[float, ...] = Inputs(lambda block: input_ports(block.watch_list))
-    logged: tuple[float, ...] = Outputs(lambda block: output_ports(block.log_list))
+    watched: tuple[float, ...] = Inputs(lambda block: as_inputs(block.watch_list))
 
     def open(self) -> None:
-        _Hardware.open(self)
-        self._pacer, self._watching = self._clock.pacer, bool(self.watch_list)
-        self._extra = [each for each in self._guard.readings if "." not in each.path]
-        self._pulsed = [each for each in self._guard.readings if each.pulsed]
-
-    def output(self, t: float) -> None:
-        commands = self.commands
-        logged = (self._pacer.lateness, *commands, *self._guard.plan(t, commands))
-        if self._extra or self._pulsed:
-            logged += (*[each.value for each in self._extra], *[float(each.fresh) for each in self._pulsed])
-        self.logged = logged
+        self._supervisor, self._watching = _supervisor(), bool(self.watch_list)
 
     def update(self, t: float) -> None:
+        supervisor = self._supervisor
         if self._watching:
-            self._clock.watch(self.watched)
-        self._guard.apply(t, self.commands)
+            supervisor.watch(self.watched)
+        supervisor.guard.apply(supervisor.requested.tolist())
 
 
 class Residual(Block):

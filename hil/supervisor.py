@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from twinloop.errors import Interrupted, ModelError, SimulationError
+from twinloop.hil.channels import Command, Reading
 from twinloop.hil.driver import DeviceError
 from twinloop.hil.guard import Guard, Tripped
 from twinloop.hil.pacer import Pacer
@@ -43,6 +44,13 @@ class Supervisor:
         self._simulation: Any = None
         self._observe_at = 0.0
         self.cleanup = contextlib.ExitStack()
+        # The stand-ins fill these with views of their memory when they open.
+        self.lateness: Any = [0.0]
+        self.disarmed: Any = [0.0]
+        self.requested: Any = None
+        self.postings: list[tuple[memoryview[float], int, Reading, float, float, bool]] = []
+        self.plans: list[tuple[Command, memoryview[float]]] = []
+        self.flags: list[tuple[memoryview[float], int, Reading]] = []
 
     def start(self, simulation: Any) -> None:
         """Open the devices, with their outputs safe."""
@@ -68,6 +76,14 @@ class Supervisor:
         if pacer.overruns_in_a_row or pacer.lateness > guard.rig.longest_stall:
             guard.judge_lateness(t, pacer.lateness, pacer.overruns_in_a_row)
         guard.sense(t)
+        self.lateness[0], self.disarmed[0] = pacer.lateness, not guard.armed
+        for posted, index, reading, scale, shift, whole in self.postings:
+            value = scale * reading.value + shift
+            posted[index] = round(value) if whole and value == value else value
+        for command, allowed in self.plans:
+            allowed[0], allowed[1] = command.low, command.high
+        for posted, index, reading in self.flags:
+            posted[index] = reading.fresh
 
     def stop(self) -> None:
         """Make the outputs safe, close the devices, and put the figures in the log."""

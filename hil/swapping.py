@@ -15,14 +15,15 @@ from twinloop.errors import ModelError, suggest
 from twinloop.fields import Kind
 from twinloop.graph import Graph
 from twinloop.hil.mapping import Limit
+from twinloop.hil.ports import Port
 from twinloop.hil.rig import Rig, split_path
-from twinloop.hil.stand_ins import Device, GuardBlock, Port, Residual, Source
+from twinloop.hil.stand_ins import Device, Disarmed, Gate, GuardLog, Residual, Source
 from twinloop.scenario import Scenario, ports_of
 from twinloop.ticks import exact_seconds
 
 L = TypeVar("L", bound=Limit)
 
-GUARD = "guard"
+GUARD, GATE, DISARMED = "guard", "guard_gate", "guard_disarmed"
 _PERIOD_WITHOUT_HITS = Fraction(1, 100)
 
 
@@ -183,7 +184,7 @@ class _Swap:
             name, port, element = split_path(path)
             if name == block:
                 conversion = units.conversion(sensor.unit, outputs[port].unit)
-                sources.append(Source(list(outputs).index(port), element or 0, index, *conversion))
+                sources.append(Source(port, element or 0, index, *conversion))
         inputs = tuple(self._ports(block, Kind.INPUT).values())
         return Device(input_list=inputs, output_list=tuple(outputs.values()), sources=sources, period=self.period)
 
@@ -218,7 +219,9 @@ class _Swap:
         for name in upstream(self.scenario, starts, devices):
             switch = f"{name}.use_manual"
             if "use_manual" in ports_of(self.scenario[name], Kind.INPUT) and switch not in self.scenario.wires:
-                self.scenario.connect(f"{self.blocks[0]}.disarmed", switch)
+                if DISARMED not in self.scenario.blocks:
+                    self.scenario.add(**{DISARMED: Disarmed(period=self.period)})
+                self.scenario.connect(DISARMED, switch)
 
     def _add_twin(self, block: str) -> None:
         twin = f"{plain_name(block)}_twin"
@@ -262,15 +265,16 @@ class _Swap:
         logged = [
             Port("lateness", "s"),
             *(Port(f"{port.name}_{stage}", port.unit) for stage in ("requested", "applied") for port in commands),
-            *(Port(plain_name(path), each.unit) for path, each in sensors.items() if "." not in path),
             *(Port(f"{plain_name(path)}_valid", "1") for path, each in sensors.items() if self.rig.pulsed(each)),
+            *(Port(plain_name(path), each.unit) for path, each in sensors.items() if "." not in path),
         ]
-        guard = GuardBlock(command_list=commands, watch_list=watched, log_list=logged, period=self.period)
-        scenario = self.scenario.copy().add(**{GUARD: guard})
+        sources = [Source(plain_name(path), 0, index) for index, path in enumerate(sensors) if "." not in path]
+        guard = GuardLog(input_list=commands, output_list=logged, sources=sources, period=self.period)
+        scenario = self.scenario.copy().add(**{GUARD: guard, GATE: Gate(watch_list=watched, period=self.period)})
         for source, target in self.later:
             scenario.connect(source, target)
         for port, (source, _) in zip(watched, self.watched.values(), strict=True):
-            scenario.connect(source, f"{GUARD}.{port.name}")
+            scenario.connect(source, f"{GATE}.{port.name}")
         return scenario
 
 

@@ -12,6 +12,8 @@ from twinloop.scenarios.job import Job, apply_settings
 from twinloop.scenarios.sma_bending import build as build
 
 UNTIL = 12.0
+PLANT_PERIOD = 0.001
+"""A real arm moves between the controller's hits. Left at their period, the model would add up to two of delay."""
 PATIENCE = 1.0
 """Seconds of stall to ride out. A virtual wire cannot burn, and a desk's computer has other work; keep the
 defaults on a real rig."""
@@ -35,7 +37,8 @@ def run(job: Job) -> dict[str, Any]:
     if any(path.startswith("arm.") for path in initial):
         raise tl.ModelError("The arm is on the rig, so its initial state cannot be set.")
     simulated = job.simulate(loop, until, "simulated")
-    with hil.VirtualRig(loop, rig()) as bench, job.progress("Running in real time", until) as report:
+    plant = loop.with_params({"arm.period": PLANT_PERIOD})
+    with hil.VirtualRig(plant, rig()) as bench, job.progress("Running in real time", until) as report:
         session = hil.Session(loop, bench.rig)
         options = {"initial": initial, "seed": job.seed, "out": job.out / "run.h5", "overwrite": job.overwrite}
         real = session.run(until, progress=report, **options)

@@ -66,10 +66,7 @@ class _Converter(Block):
     def output(self, t: float) -> None:
         clipped = False
         for channel in range(self.channels):
-            if self.delay == 0:
-                volts = self.given[0][channel]
-            else:
-                volts = self.waiting[self.hits % self.delay, channel]
+            volts = self.waiting[self.hits % self.delay, channel] if self.delay > 0 else self.given[0][channel]
             if self.noise > 0.0:
                 volts += self.noise * normal(self.key, self.hits * self.channels + channel)
             code = np.floor((volts - self.bottom) / self.step + 0.5)

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from twinloop import units
 from twinloop.block import METHODS
 from twinloop.errors import FileError, ModelError
 from twinloop.extras import require
-from twinloop.fields import Field, Input, Inputs, Option, Output, Outputs, Param
+from twinloop.fields import Param
 from twinloop.hil.fmi.stepping import DOUBLE, SIGNED, SINGLE, UNSIGNED, Fmu
+from twinloop.hil.ports import Port
 
 MOST_VALUES = 100_000
 
@@ -47,70 +48,6 @@ _TYPES = {
 }
 
 
-def _group(causality: str, group: int) -> Any:
-    return lambda block: block.ports[causality, group]
-
-
-def _has(causality: str, group: int) -> Any:
-    return Option(derive=lambda block: bool(block.ports[causality, group]))
-
-
-def _gather(ports: Any, values: Any, position: int) -> int:
-    for port in ports:
-        for index in range(len(port)):
-            values[position + index] = port[index]
-        position += len(port)
-    return position
-
-
-def _scatter(values: Any, ports: Any, position: int) -> int:
-    for port in ports:
-        for index in range(len(port)):
-            port[index] = values[position + index]
-        position += len(port)
-    return position
-
-
-class _WithPorts(Fmu):
-    ports: ClassVar[dict[tuple[str, int], dict[str, Field]]]
-
-    fmi_first_output: Option[int] = Option(derive=lambda block: block.layout["first_output"])
-    fmi_takes_reals: Option[bool] = _has("input", 0)
-    fmi_takes_integers: Option[bool] = _has("input", 1)
-    fmi_takes_flags: Option[bool] = _has("input", 2)
-    fmi_gives_reals: Option[bool] = _has("output", 0)
-    fmi_gives_integers: Option[bool] = _has("output", 1)
-    fmi_gives_flags: Option[bool] = _has("output", 2)
-    fmi_real_inputs: Any = Inputs(_group("input", 0), flat=True)
-    fmi_integer_inputs: Any = Inputs(_group("input", 1), flat=True)
-    fmi_flag_inputs: Any = Inputs(_group("input", 2), flat=True)
-    fmi_real_outputs: Any = Outputs(_group("output", 0), flat=True)
-    fmi_integer_outputs: Any = Outputs(_group("output", 1), flat=True)
-    fmi_flag_outputs: Any = Outputs(_group("output", 2), flat=True)
-
-    def output(self, t: float) -> None:
-        position = self.fmi_first_output
-        if self.fmi_gives_reals:
-            position = _scatter(self.fmi_reals, self.fmi_real_outputs, position)
-        if self.fmi_gives_integers:
-            position = _scatter(self.fmi_integers, self.fmi_integer_outputs, position)
-        if self.fmi_gives_flags:
-            _scatter(self.fmi_integers, self.fmi_flag_outputs, position)
-
-    def update(self, t: float) -> None:
-        position = 0
-        if self.fmi_takes_reals:
-            position = _gather(self.fmi_real_inputs, self.fmi_reals, position)
-        if self.fmi_takes_integers:
-            position = _gather(self.fmi_integer_inputs, self.fmi_integers, position)
-        if self.fmi_takes_flags:
-            _gather(self.fmi_flag_inputs, self.fmi_integers, position)
-        self.advance(t)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _blank, (self.file,), vars(self)
-
-
 def import_fmu(path: str | os.PathLike[str], /, *, period: Any = None, **parameters: Any) -> Fmu:
     """A block for an FMI 2 or 3 co-simulation FMU, which steps every `period`: by default, the FMU's own step.
 
@@ -121,6 +58,11 @@ def import_fmu(path: str | os.PathLike[str], /, *, period: Any = None, **paramet
     if not (period := period or getattr(kind.description.defaultExperiment, "stepSize", None)):
         raise ModelError(f"{path} suggests no step size. Give one, such as period=0.01.")
     return kind(period=period, **parameters)
+
+
+def _reduced(block: Fmu) -> tuple[Any, ...]:
+    """The class has no name to be pickled by, so it is made again from the file."""
+    return _blank, (block.file,), vars(block)
 
 
 def _blank(file: str) -> Fmu:
@@ -150,8 +92,9 @@ def _made_class(file: str, modified: int) -> type[Fmu]:
     variables = [each for each in description.modelVariables if each.type in types]
     if sum(math.prod(each.shape or ()) for each in variables if each.causality != "local") > MOST_VALUES:
         raise ValueError(f"its ports and parameters hold more than the limit of {MOST_VALUES:,} numbers")
-    taken = {"file", "description", "functions", "start_values", "ports", "layout"}
-    members = _ports(variables, types, taken) | {"file": file, "description": description, "start_values": {}}
+    taken = {"file", "description", "functions", "start_values", "layout"}
+    members = _ports(variables, types, taken)
+    members.update(file=file, description=description, start_values={})
     for variable in variables:
         settable = variable.initial == "exact" and variable.variability != "constant" and variable.start is not None
         if settable and variable.causality in ("parameter", "local", "output"):
@@ -160,15 +103,14 @@ def _made_class(file: str, modified: int) -> type[Fmu]:
             start, doc = _start(variable, dtype), variable.description or ""
             members[name] = Param(start, _unit(variable), shape=np.shape(start), dtype=dtype, finite=False, doc=doc)
             members["start_values"][name] = variable.name
-    return type("Fmu", (_WithPorts,), members | {"__module__": __name__})
+    return type("Fmu", (Fmu,), members | {"__module__": __name__, "__reduce__": _reduced})
 
 
 def _ports(variables: list[Any], types: dict[str, _Type], taken: set[str]) -> dict[str, Any]:
     """The ports, and the batches that carry them. Values lie in port order, the inputs' before the outputs'."""
-    ports: dict[tuple[str, int], dict[str, Field]] = {
-        (causality, group): {} for causality in ("input", "output") for group in range(len(_DTYPES))
-    }
-    functions, batches, references, position, first_output = [], [], [], 0, 0
+    ports: dict[str, list[Port]] = {"input": [], "output": []}
+    references: list[int] = []
+    functions, batches, position, first_output = [], [], 0, 0
     for causality, verb in (("input", "Set"), ("output", "Get")):
         first_output = position
         chosen = sorted((each for each in variables if each.causality == causality), key=lambda each: types[each.type])
@@ -176,11 +118,8 @@ def _ports(variables: list[Any], types: dict[str, _Type], taken: set[str]) -> di
             first_reference, first_value, dtype = len(references), position, _DTYPES[kind.group]
             for variable in batch:
                 shape, unit = tuple(variable.shape or ()), _unit(variable)
-                ports[causality, kind.group][_name(variable.name, taken)] = (
-                    Input(unit, shape=shape, dtype=dtype, default=_start(variable, dtype))
-                    if causality == "input"
-                    else Output(unit, shape=shape, dtype=dtype)
-                )
+                default = np.asarray(_start(variable, dtype)).tolist()
+                ports[causality].append(Port(_name(variable.name, taken), unit, shape, np.dtype(dtype).name, default))
                 references.append(variable.valueReference)
                 position += math.prod(shape)
             functions.append(verb + kind.function)
@@ -189,20 +128,20 @@ def _ports(variables: list[Any], types: dict[str, _Type], taken: set[str]) -> di
     if not batches:
         raise ValueError("it has no numeric inputs or outputs")
     layout = {"batches": batches, "references": references, "values": position, "first_output": first_output}
-    return {"ports": ports, "functions": functions, "layout": layout}
+    return {f"{name}_list": tuple(each) for name, each in ports.items()} | {"functions": functions, "layout": layout}
 
 
 def _name(name: str, taken: set[str]) -> str:
     name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     name = name if name[:1].isalpha() else f"v{name}"
-    while name in taken or keyword.iskeyword(name) or hasattr(_WithPorts, name) or name in METHODS:
+    while name in taken or keyword.iskeyword(name) or hasattr(Fmu, name) or name in METHODS:
         name += "_"
     taken.add(name)
     return name
 
 
 def _start(variable: Any, dtype: Any) -> Any:
-    read = {float: float, bool: lambda text: text in ("true", "1")}.get(dtype, int)
+    read: Any = {float: float, bool: lambda text: text in ("true", "1")}.get(dtype, int)
     values = np.array([read(each) for each in str(variable.start or 0).split()], dtype)
     return np.resize(values, variable.shape) if variable.shape else values[0].item()
 

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from twinloop.block import Block
 from twinloop.errors import FileError, SimulationError
 from twinloop.extras import require
 from twinloop.fields import Array, Derived, Memory, Option, Table, Workspace
+from twinloop.hil.ports import TypedPorts
 from twinloop.solvers.foreign import CFunction
 
 Integers = NDArray[np.int64]
@@ -32,12 +32,13 @@ _LOADING = threading.Lock()
 """FMPy changes the working directory while it loads a library."""
 
 
-class Fmu(Block):
+class Fmu(TypedPorts):
     """At each hit the inputs are set and the FMU steps by one period; the results are the next hit's outputs.
 
     At t = 0 the outputs are those of its initialisation. `import_fmu` makes a subclass with one FMU's ports.
     """
 
+    always_finite = True
     file: ClassVar[str]
     description: ClassVar[Any]
     functions: ClassVar[list[str]]
@@ -48,6 +49,7 @@ class Fmu(Block):
 
     fmi_version: Option[int] = Option(derive=lambda block: int(block.description.fmiVersion[0]))
     fmi_setters: Option[int] = Option(derive=lambda block: sum(name[0] == "S" for name in block.functions))
+    fmi_first_output: Option[int] = Option(derive=lambda block: block.layout["first_output"])
     fmi_batches: Table[Integers] = Table(dtype=np.int64, derive=lambda block: block.layout["batches"])
     fmi_references: Table[Integers] = Table(dtype=np.uint32, derive=lambda block: block.layout["references"])
     fmi_changes: int = Derived(doc="counts the changes to parameters")
@@ -117,8 +119,11 @@ class Fmu(Block):
                 spare = 64 - 8 * width if row[KIND] == SIGNED else 0
                 self.fmi_integers[first + index] = value << spare >> spare
 
-    def advance(self, t: float) -> None:
-        """Send the gathered inputs, take a step, and fetch the outputs."""
+    def output(self, t: float) -> None:
+        self.scatter_outputs(self.fmi_reals, self.fmi_integers, self.fmi_first_output)
+
+    def update(self, t: float) -> None:
+        self.gather_inputs(self.fmi_reals, self.fmi_integers)
         for batch in range(self.fmi_setters):
             self.send(batch)
         if not self.fmi_started:  # Only now, so that its initial equations see the first inputs.
@@ -163,7 +168,7 @@ class Fmu(Block):
     def _instantiate(self) -> Any:
         fmpy, starting = require("fmpy", "fmu"), require("fmpy.simulation", "fmu")
         folder = self._resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        fmpy.extract(self.file, folder)
+        fmpy.extract(self.file, folder, include=lambda name: not name.startswith(("sources/", "documentation/")))
         with _LOADING:
             self._fmu = fmu = fmpy.instantiate_fmu(folder, self.description, "CoSimulation")
         self._resources.callback(fmu.freeInstance)

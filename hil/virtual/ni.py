@@ -138,7 +138,7 @@ class VirtualNI(FarEnd):
         self._stop(self._tasks.pop(request.task.name), request)
 
     def _pulse(self) -> int:
-        return math.floor(time.monotonic() * self.terminals.driver.pwm_frequency)
+        return math.floor(time.monotonic() * float(self.terminals.driver.pwm_frequency))
 
     def _scans_waiting(self, task: _Task, request: Any) -> dict[str, Any]:
         pulsing = any(each.running and each.duty for each in self._tasks.values())

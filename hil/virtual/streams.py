@@ -77,7 +77,8 @@ class StreamEnd(FarEnd):
     def _exchange(self, unasked: bytes) -> None:
         if unasked and self._client:
             self._client.write(unasked)
-        if not select.select([self._client or self._listener], [], [], TICK)[0] or self.stalled:
+        watched: Any = self._client or self._listener
+        if not select.select([watched], [], [], TICK)[0] or self.stalled:
             return
         if self._client is None and self._listener:
             with self._listener.accept()[0] as connection:

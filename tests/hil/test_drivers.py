@@ -26,7 +26,7 @@ def exchange(guard, *commands):
     """The readings, after the commands have been written."""
     t = guard.time + 10.0
     guard.sense(t)
-    guard.apply(t, commands)
+    guard.apply(commands)
     guard.sense(t + 5.0)
     assert guard.armed, guard.trips
     return [each.value for each in guard.readings]

@@ -39,11 +39,11 @@ def test_pwm_runs_at_100_hz_with_the_duty_asked_up_to_the_armed_ceiling(board):
         run_for(board, 4)
         assert board.changes == [(0, 0)]
         driver.arm([0.6])
-        for asked, given in ((0.25, 0.25), (0.9, 0.6), (0.0, 0.0)):
+        for asked, duty in ((0.25, 0.25), (0.9, 0.6), (0.0, 0.0)):
             driver.write([asked])
             driver.read()
             run_for(board, 6)
-            assert board.duties[-1] == pytest.approx(given, abs=2e-4)
+            assert board.duties[-1] == pytest.approx(duty, abs=2e-4)
     rises = [cycle for cycle, level in board.changes if level]
     assert np.median(np.diff(rises)) == pytest.approx(CYCLES_IN_PERIOD, abs=8)
 

@@ -30,11 +30,10 @@ class Loop:
         for _ in range(count):
             t = self.steps * 0.01
             self.guard.sense(t)
-            planned = self.guard.plan(t, commands)
-            self.guard.apply(t, commands)
+            self.guard.apply(commands)
             self.steps += 1
             self.time.sleep(0.01)
-        return planned
+        return [command.applied for command in self.guard.commands]
 
     @property
     def cause(self):
@@ -68,7 +67,7 @@ def test_safe_values_come_before_arming_and_before_closing():
 
 
 @given(st.lists(st.floats(), min_size=1, max_size=20))
-def test_nothing_outside_the_limits_is_ever_written_and_the_log_says_what_was(commands):
+def test_nothing_outside_the_limits_is_ever_written(commands):
     with armed(fake_rig()) as loop:
         for command in commands:
             assert loop.step(command) == loop.box.written[-1]

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from fakes import Time
 from hypothesis import given
@@ -38,7 +40,7 @@ def test_a_stall_is_measured_and_the_schedule_slips_by_it():
 @given(st.lists(st.floats(0.0, 0.05), min_size=2, max_size=30))
 def test_steps_never_come_in_a_burst(work):
     _, times = starts(work)
-    assert min(later - earlier for earlier, later in zip(times, times[1:], strict=False)) >= 0.005 - 5e-6
+    assert min(later - earlier for earlier, later in itertools.pairwise(times)) >= 0.005 - 5e-6
 
 
 @pytest.mark.parametrize("rate_factor", [0, -1.0, float("nan"), float("inf"), "2"])
