@@ -24,12 +24,16 @@ from .fields import Workspace as Workspace
 from .loading import load as load
 from .randomness import normal as normal
 from .randomness import uniform as uniform
+from .results.block_files import save_block as save_block
 from .results.diagrams import diagram as diagram
 from .results.measured import read as read
 from .results.run import Event as Event
 from .results.run import Run as Run
 from .scenario import Scenario as Scenario
 from .signals import Signal as Signal
+from .solvers.frequency_response import frequency_response as frequency_response
+from .solvers.linearisation import linearise as linearise
+from .solvers.linearisation import trim as trim
 from .solvers.simulation import Simulation as Simulation
 from .solvers.simulation import simulate as simulate
 from .studies.calibration import fit as fit

@@ -16,7 +16,14 @@ Array: TypeAlias = NDArray[np.float64]
 Shape: TypeAlias = tuple[int, ...]
 ShapeSpec: TypeAlias = int | str | tuple[int | str, ...] | Callable[[Any], int | Shape]
 
-REQUIRED: Any = object()
+
+class _Absent(enum.Enum):
+    """An enum keeps its identity when a block is sent to another process."""
+
+    REQUIRED = enum.auto()
+
+
+REQUIRED: Any = _Absent.REQUIRED
 
 
 class Kind(enum.Enum):

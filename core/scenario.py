@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any, Self, TypeAlias
 
 from twinloop.block import Block, changed
-from twinloop.errors import ModelError, listing, suggest
+from twinloop.errors import ModelError, TwinloopError, listing, suggest
 from twinloop.fields import REQUIRED, Field, Kind
 
 Process: TypeAlias = Callable[[Any], Generator[Any, Any, Any]]
@@ -222,7 +222,10 @@ class Scenario:
     def _repr_svg_(self) -> str | None:
         import twinloop  # Only the facade may reach the drawing code.
 
-        return twinloop.diagram(self)
+        try:
+            return twinloop.diagram(self)
+        except TwinloopError:  # A notebook then shows the text instead.
+            return None
 
     def _names(self) -> list[str]:
         return [*self._blocks, *sorted(self._nested)]

@@ -35,7 +35,7 @@ def _constants(node: Node) -> dict[str, Any]:
 def mentioned(node: Node, method: str) -> set[str]:
     """The fields that a method may touch, with each group's ports."""
     found = fingerprint(getattr(type(node.block), method), type(node.block))
-    if node.block.python and (found.globals & {"getattr", "setattr", "super", "vars"} or not found.cacheable):
+    if node.block.python and (found.globals & {"getattr", "setattr", "vars"} or not found.cacheable):
         return {*node.fields, "sampled"}
     names = set(found.names)
     for group, ports in node.block.member_ports.items():

@@ -146,29 +146,24 @@ def check_stability(machine: "Machine") -> None:
     model, t = machine.model, machine.time
     h, saved = machine.floats[machine.words["end"]] - t, machine.buffer.copy()
     x = machine.engine("x_start")[: model.layout.sizes["states"]].copy()
-    lane = np.concatenate(
-        [
-            np.repeat(np.arange(each.lanes), math.prod(each.shape))
-            for each in map(model.layout.places.__getitem__, model.layout.states)
-        ]
-    )
+    lane, groups = machine.engine("lane_of")[: len(x)], model.layout.sizes["lane_groups"]
     with np.errstate(all="ignore"):
         # The power method on h·J. Over an even number of rounds, the growth does not depend on how states are scaled.
         base, direction, growth = (
             machine.slopes(t, x),
             np.random.default_rng(0).uniform(0.5, 1, len(x)),
-            np.zeros(model.lanes),
+            np.zeros(groups),
         )
-        nudge = 1e-7 * np.maximum(np.sqrt(np.bincount(lane, x**2, model.lanes)), 1e-3)[lane]
+        nudge = 1e-7 * np.maximum(np.sqrt(np.bincount(lane, x**2, groups)), 1e-3)[lane]
         for iteration in range(60):
             image = h * (machine.slopes(t, x + nudge * direction) - base) / nudge
-            length = np.sqrt(np.bincount(lane, image**2, model.lanes)) + 1e-300
+            length = np.sqrt(np.bincount(lane, image**2, groups)) + 1e-300
             growth += np.log(length) / 40 if iteration >= 20 else 0
             direction = image / length[lane]
     machine.buffer[:] = saved
     unstable = growth > math.log(_RK4_LIMIT)
     if model.lanes > 1:
-        machine.engine("poison")[unstable] = math.nan
+        machine.engine("poison")[unstable[:-1] | unstable[-1]] = math.nan
     elif unstable[0]:
         raise SimulationError(
             f"The fixed step of {h:g} s is unstable for {state_at(machine, int(np.argmax(np.abs(direction))))} at t = {t:.9g} s. "

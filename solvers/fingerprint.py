@@ -156,6 +156,8 @@ class Fingerprint:
             self._follow(functools.partial(function.__globals__.get, name, _MISSING), names)
         for cell in function.__closure__ or ():
             self._follow(functools.partial(_contents, cell), names)
+        for base in self._owner.__mro__[1:] if self._owner and "super" in loaded else ():
+            self._visit(base, tuple(name for name in names if not hasattr(Block, name)))
         if self._owner:
             fields = self._owner.fields  # type: ignore[attr-defined]
             for name in names:

@@ -148,6 +148,7 @@ class Model:
         guards = sum(math.prod(node.width) for node in plan.having("guard"))
         return {
             "lanes": self.lanes,
+            "lane_groups": self.lanes + (self.lanes > 1),
             "clocks": len(self.timings),
             "sampled_clocks": len(plan.clocks),
             "channels": len(plan.clocks) + 1,
@@ -178,6 +179,10 @@ class Model:
                 )
             elif kind in VARIABLE and port.name not in port.node.sources:
                 place.view(buffer)[...] = 0 if port.field.default is REQUIRED else port.field.default
+        lane_of, first = self.layout.engine["lane_of"].view(buffer), self.layout.engine["x"].word
+        for place in (self.layout.places[port] for port in self.layout.states if self.lanes > 1):
+            lanes = np.repeat(np.arange(place.lanes) if place.lanes > 1 else self.lanes, math.prod(place.shape))
+            lane_of[place.word - first :][: len(lanes)] = lanes
         for place in self.layout.stale.values():
             place.view(buffer)[...] = 1
         periods, first_hits = zip(*self.timings, strict=True) if self.timings else ((), ())

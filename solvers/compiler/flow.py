@@ -8,7 +8,7 @@ import builtins
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from numba.core import ir
 from numba.core.analysis import compute_cfg_from_blocks
@@ -17,6 +17,8 @@ from numba.core.compiler import run_frontend
 from twinloop.solvers.compiler.folding import definition, fold, known, statements
 from twinloop.solvers.fingerprint import fingerprint
 from twinloop.solvers.interface import Interface
+
+T = TypeVar("T")
 
 _PURE = [*vars(math).values(), builtins.min, builtins.max, builtins.abs, builtins.range, bool, int, float, round]
 _FRESH = ("binop", "unary")
@@ -52,14 +54,14 @@ class _Tracer:
             for label, block in function.blocks.items()
             if isinstance(block.terminator, ir.Branch)
         }
+        onward = {label: set(block.terminator.get_targets()) for label, block in function.blocks.items()}
+        reach = {label: _closure(onward[label], onward) for label in branches}
         for label, block in function.blocks.items():
-            deciders = [each for each in branches if label in self.graph.descendents(each)]
-            control = {branches[each].cond.name for each in deciders if label not in after.get(each, ())}
-            control |= {
-                branches[each].cond.name
-                for loop in self.graph.in_loops(label)
-                for each in loop.body
-                if each in branches
+            # A branch decides whether a block runs, or in a loop how often.
+            control = {
+                branch.cond.name
+                for each, branch in branches.items()
+                if label in reach[each] and (label not in after.get(each, ()) or each in _closure(onward[label], onward))
             }
             for statement in block.body:
                 self._statement(statement, control)
@@ -93,6 +95,8 @@ class _Tracer:
                 self.feeds[field] |= {statement.value.name} | control
         elif isinstance(statement, ir.SetAttr | ir.SetItem | ir.StaticSetItem):
             self.mutations.append((statement.target.name, {each.name for each in used} | control))
+            if not isinstance(_base(self.function, statement.target), ir.Arg):  # A list may now hold the array itself.
+                self.aliases[statement.target.name].add(statement.value.name)
 
     def _assignment(self, target: str, value: Any, control: set[str]) -> None:
         used = value.list_vars() if isinstance(value, ir.Expr) else [value] if isinstance(value, ir.Var) else []
@@ -190,7 +194,13 @@ class _Tracer:
         return unset, read_early
 
 
-def _closure(start: list[str], edges: dict[str, set[str]]) -> set[str]:
+def _base(function: Any, variable: Any) -> Any:
+    """What a variable is an attribute of, if it is one."""
+    found = definition(function, variable)
+    return definition(function, found.value) if getattr(found, "op", "") == "getattr" else None
+
+
+def _closure(start: Collection[T], edges: dict[T, set[T]]) -> set[T]:
     found, pending = set(start), list(start)
     while pending:
         fresh = edges.get(pending.pop(), set()) - found

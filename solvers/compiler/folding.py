@@ -53,6 +53,8 @@ def known(function: Any, variable: Any) -> Any:
 def fold(function: Any, views: Mapping[int, View], wrap: Callable[[Any], Any] = lambda value: value) -> None:
     """Fold in place. `views` are the arguments that are views; `wrap` may substitute any global."""
     function._definitions = build_definitions(function.blocks)
+    if 0 in views:
+        _resolve_super(function, views[0].owner)
     for statement in statements(function):
         if not isinstance(statement, ir.Assign):
             continue
@@ -69,6 +71,25 @@ def fold(function: Any, views: Mapping[int, View], wrap: Callable[[Any], Any] = 
         others[:] = [statement.value if each is old else each for each in others]
     dead_branch_prune(function, [pyobject] * function.arg_count)
     _drop_unused_classes(function)
+    function._definitions = build_definitions(function.blocks)
+
+
+def _resolve_super(function: Any, owner: type) -> None:
+    """Rewrite `super().method(x)` as a call of the next class's function on `self`."""
+    python = function.func_id.func
+    for statement in list(statements(function)):
+        call = statement.value if isinstance(statement, ir.Assign) else None
+        method = definition(function, call.func) if call is not None and getattr(call, "op", "") == "call" else None
+        parent = definition(function, method.value) if getattr(method, "op", "") == "getattr" else None
+        if call is None or getattr(parent, "op", "") != "call" or known(function, parent.func) is not super or parent.args:
+            continue
+        defining = python.__closure__[python.__code__.co_freevars.index("__class__")].cell_contents
+        replacements = {id(parent): None, id(method): getattr(super(defining, owner), method.attr)}
+        for each in statements(function):
+            if isinstance(each, ir.Assign) and isinstance(each.value, ir.Arg) and each.value.index == 0:
+                call.args = [each.target, *call.args]
+            elif isinstance(each, ir.Assign) and id(each.value) in replacements:
+                each.value = ir.Global(method.attr, replacements[id(each.value)], each.loc)
     function._definitions = build_definitions(function.blocks)
 
 

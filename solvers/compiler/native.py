@@ -21,6 +21,9 @@ def target_machine() -> Any:
     """LLVM's description of this processor."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # Every field is reached through one pointer. Past its default limits, LLVM assumes that anything may alias it.
+    for limit in ("capture-tracking-max-uses-to-explore", "licm-mssa-max-acc-promotion", "licm-mssa-optimization-cap"):
+        llvm.set_option("twinloop", f"--{limit}=1000")
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
         features=llvm.get_host_cpu_features().flatten(),

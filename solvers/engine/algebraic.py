@@ -9,6 +9,7 @@ _MOST_ITERATIONS = 60
 _MOST_HALVINGS = 30
 _MOST_SUBSTITUTIONS = 8
 _TIGHT, _LOOSE = 1e-12, 1e-7
+_NUDGE = 1e-7
 
 # What the evaluation just made was for. Stages from 0 up are columns of the Jacobian.
 _FIRST, _SUBSTITUTION, _NEWTON, _LAST = -1, -2, -3, -4
@@ -22,6 +23,8 @@ class LoopSolver(Part):
     kept: Array = Cell(float, "size")
     typical: Array = Cell(float, "size")
     base: Array = Cell(float, "size")
+    scale: Array = Cell(float, "size")
+    """Unknowns are compared in these units, since one may be a strain and the next in pascals."""
     residual: Array = Cell(float, "size")
     move: Array = Cell(float, "size")
     jacobian: Array = Cell(float, "size", "size")
@@ -52,8 +55,8 @@ class LoopSolver(Part):
             return False
         new = old = 0.0
         for j in range(len(self.guess)):
-            new += (self.value[j] - self.guess[j]) ** 2
-            old += self.residual[j] ** 2
+            new += ((self.value[j] - self.guess[j]) / self.scale[j]) ** 2
+            old += (self.residual[j] / self.scale[j]) ** 2
         improved = new < 0.9999 * old
         if self.stage == _FIRST:
             self.accept()
@@ -79,6 +82,7 @@ class LoopSolver(Part):
         for j in range(len(self.guess)):
             self.base[j] = self.guess[j]
             self.residual[j] = self.value[j] - self.guess[j]
+            self.scale[j] = max(abs(self.guess[j]), self.typical[j], abs(self.residual[j]), 1e-9)
 
     def substitute(self) -> bool:
         self.substitutions += 1
@@ -99,7 +103,7 @@ class LoopSolver(Part):
     def perturb(self, column: int) -> bool:
         for j in range(len(self.guess)):
             self.guess[j] = self.base[j]
-        self.guess[column] += 1e-7 * max(abs(self.base[column]), abs(self.residual[column]), self.typical[column], 1e-6)
+        self.guess[column] += _NUDGE * self.scale[column]
         self.stage = column
         return True
 
@@ -107,8 +111,8 @@ class LoopSolver(Part):
         column = self.stage
         for j in range(len(self.guess)):
             change = self.value[j] - self.guess[j] - self.residual[j]
-            self.jacobian[j, column] = change / (self.guess[column] - self.base[column])
-            self.move[j] = -self.residual[j]
+            self.jacobian[j, column] = change / self.scale[j] / _NUDGE
+            self.move[j] = -self.residual[j] / self.scale[j]
         if column + 1 < len(self.guess):
             return self.perturb(column + 1)
         self.halvings = 0
@@ -116,7 +120,7 @@ class LoopSolver(Part):
 
     def try_move(self, share: float) -> bool:
         for j in range(len(self.guess)):
-            self.guess[j] = self.base[j] + share * self.move[j]
+            self.guess[j] = self.base[j] + share * self.move[j] * self.scale[j]
         self.stage = _NEWTON
         return True
 

@@ -15,7 +15,14 @@ class FixedStep(Engine):
 
     def absorb(self, j: int, rate: float, stage: int, h: float) -> None:
         x = self.x
-        if stage < 2:
+        if self.states <= _FEW_STATES:  # Then latency matters, and not traffic to memory.
+            total = self.x_end[j] + 2 * rate if stage else rate
+            if stage < 3:
+                self.x_end[j] = total
+                x[stage + 1, j] = x[0, j] + (h if stage == 2 else h / 2) * rate
+            else:
+                x[0, j] = (x[0, j] + (h / 6) * self.x_end[j]) + (h / 6) * rate
+        elif stage < 2:
             x[stage + 1, j] = x[0, j] + (h / 2) * rate
         elif stage == 2:
             x[3, j] = x[0, j] + h * rate
@@ -43,13 +50,18 @@ class FixedStep(Engine):
     def audit(self) -> int:
         """Estimate |h·λ| from the two stages that share a time. Python checks a suspicion properly."""
         self.audit_in = _AUDIT_STEPS
-        x, change, distance = self.x, 0.0, 0.0
+        x, change, distance = self.x, self.audit_sizes[0], self.audit_sizes[1]
+        for group in range(len(change)):
+            change[group] = distance[group] = 0.0
         for j in range(self.states):
-            start = self.x_start[j]
+            start, group = self.x_start[j], self.lane_of[j] if self.lanes > 1 else 0
             noise = 1e-13 * (abs(start) + abs(x[3, j]))
-            change = max(change, abs((x[3, j] - start) - 2 * (x[2, j] - start)) - noise)
-            distance = max(distance, abs(x[2, j] - x[1, j]))
-        if change > _SUSPICIOUS * distance:
+            change[group] = max(change[group], abs((x[3, j] - start) - 2 * (x[2, j] - start)) - noise)
+            distance[group] = max(distance[group], abs(x[2, j] - x[1, j]))
+        suspect = False
+        for group in range(len(change)):
+            suspect |= change[group] > _SUSPICIOUS * distance[group] and self.poison[group % self.lanes] == 0.0
+        if suspect:
             self.audit_after -= 1
             if self.audit_after < 0 or self.target == self.horizon:
                 return SUSPECT

@@ -24,6 +24,18 @@ class Scheduler(Engine):
 
     def run(self) -> int:
         while True:
+            if self.phase >= STEPPED:
+                status = self.traverse() if self.dense else OK
+                if status != OK:
+                    return status
+                self.arrive()
+            status = self.run_plain_steps()
+            if status != OK:
+                return status
+
+    def run_plain_steps(self) -> int:
+        """Until a step must be looked into. With no calls in this loop, a small model stays in registers."""
+        while True:
             if self.phase == ARRIVING:
                 if self.budget <= 0:
                     return BUSY
@@ -55,16 +67,13 @@ class Scheduler(Engine):
                     if self.due[clock]:
                         self.next_hit[clock] += self.periods[clock]
                 self.phase = STEPPING
-            if self.phase == STEPPING:
-                self.aim()
-                status = self.integrate()
-                if status != OK:
-                    return status
-                self.phase = STEPPED
+            self.aim()
+            status = self.integrate()
+            if status != OK:
+                return status
             if self.dense:
-                status = self.traverse()
-                if status != OK:
-                    return status
+                self.phase = STEPPED
+                return OK
             self.arrive()
 
     def log(self, ending: bool) -> None:
@@ -110,4 +119,4 @@ class Scheduler(Engine):
         else:
             self.t = self.end
             self.tick = max(self.tick, min(int(self.end * self.tick_rate), self.target - 1))
-        self.phase = ARRIVING
+        self.phase = self.first_phase

@@ -35,6 +35,8 @@ class Engine(Part):
     keeps_records: int = Constant()
 
     phase: int = Cell(int)
+    first_phase: int = Cell(int)
+    """Always ARRIVING. If LLVM knew that, it would jump into the middle of the loop, and then fail to optimise it."""
     budget: int = Cell(int)
     """Steps left before returning to Python."""
     t: float = Cell(float)
@@ -98,6 +100,9 @@ class Engine(Part):
     may_switch: int = Cell(int)
     evidence: int = Cell(int)
     """Steps that spoke for the other kind of solver."""
+    lane_of: Integers = Cell(int, "padded_states")
+    """With several lanes, each state's; those that all lanes share count as one more."""
+    audit_sizes: Array = Cell(float, 2, "lane_groups")
     audit_in: int = Cell(int)
     audit_after: int = Cell(int)
     """A suspicion of instability that proved false silences the next this many."""
