@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from twinloop.blocks.general.kernels import TINY, clip, later
+from twinloop.blocks.general.kernels import INSTANT, TINY, clip, later
 from twinloop.blocks.general.quartics import LAST_NODE, Quartic, Tracing, slope_at, value_at
 from twinloop.fields import Array, Input, Memory, Option, Output, Param, Ring
 from twinloop.ticks import slack
@@ -67,10 +67,6 @@ class History(Tracing):
         last = value_at(self.quartic(self.count - 1), 1.0)
         return last + (self.u - last) * (when - self.newest) / (t - self.newest)
 
-    def first_step(self) -> float:
-        """A step so short that it only serves to record the input's first value."""
-        return 1e-9
-
     def forgotten(self, when: float) -> bool:
         """Whether the history has been dropped as far back as `when`."""
         return self.oldest > 0 and when < self.cell(self.oldest, _BEGAN) - slack(self.newest)
@@ -90,10 +86,12 @@ class History(Tracing):
         """Whether a new row starts with a jump or a kink."""
         earlier, earlier_length = self.quartic(self.count - 1), self.cell(self.count - 1, _LENGTH)
         shorter = min(length, earlier_length)
-        before = slope_at(earlier, 1.0) * shorter / max(earlier_length, TINY)
-        after = piece[1] * shorter / max(length, TINY)
+        before = slope_at(earlier, 1.0) * shorter / earlier_length
+        after = piece[1] * shorter / length
         noise = _JUMP * (abs(piece[0]) + abs(before) + abs(after))
-        jump = abs(piece[0] - value_at(earlier, 1.0)) > noise
+        # A step that ends at any block's jump is read up to an instant early.
+        drift = abs(before) / shorter * 2.0 * (INSTANT + slack(self.newest))
+        jump = abs(piece[0] - value_at(earlier, 1.0)) > noise + drift
         return jump or abs(after - before) > _KINK * (abs(before) + abs(after)) + noise
 
     def append(self, piece: Quartic, began: float, ended: float) -> None:
@@ -117,7 +115,7 @@ class History(Tracing):
             began, earlier = (self.newest, self.node0) if self.count > 0 else (t, self.u)
             self.append((earlier, self.u - earlier, 0.0, 0.0, 0.0), began, t)
             self.node0 = self.u
-        elif node == LAST_NODE:
+        elif node == LAST_NODE and t - self.step_began > 4.0 * slack(t):  # Slivers between events hold only rounding.
             self.append(self.traced(self.u), self.step_began, t)
         else:
             self.gather(t, node, self.u)
@@ -129,7 +127,8 @@ class History(Tracing):
 
 
 def _direct(block: "DeadTime") -> bool:
-    return bool(np.any(np.equal(block.delay, 0.0) | np.less(block.delay, block.period)))
+    """Whether the output needs the present input, or may come to when a process changes the delay."""
+    return bool(np.any(np.equal(block.delay, 0.0) | np.less(block.delay, block.period)) or np.any(block.longest))
 
 
 class DeadTime(History):
@@ -141,7 +140,7 @@ class DeadTime(History):
     delay: Param[float] = Param(1.0, "s", bounds=(0.0, math.inf))
     initial: Param[float] = Param(0.0, "{x}")
     longest: Param[float] = Param(
-        0.0, "s", bounds=(0.0, math.inf), doc="history to keep, if a process raises the delay"
+        0.0, "s", bounds=(0.0, math.inf), doc="history to keep, if a process changes the delay"
     )
     direct: Option[bool] = Option(False, derive=_direct)
 

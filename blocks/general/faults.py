@@ -6,7 +6,7 @@ import numpy as np
 
 from twinloop.block import Block
 from twinloop.blocks.general.dead_time import History
-from twinloop.blocks.general.kernels import check_window, cycles, later
+from twinloop.blocks.general.kernels import INSTANT, check_window, cycles, later
 from twinloop.fields import Input, Memory, Option, Output, Param, Random
 from twinloop.randomness import uniform
 from twinloop.ticks import reached, slack
@@ -144,7 +144,7 @@ class Latency(Fault, History):
     def max_step(self, t: float) -> float:
         if self.sampled or self.delay == 0.0 or not self.active(t):
             return math.inf
-        return 0.5 * self.delay if self.count > 0 else self.first_step()
+        return 0.5 * self.delay if self.count > 0 else INSTANT
 
     def advised_step(self, t: float) -> float:
         return self.span_ahead(t - self.delay) if self.active(t) and not self.sampled else math.inf
@@ -170,4 +170,4 @@ class Jitter(_Intermittent, History):
         return self.next_draw(t)
 
     def max_step(self, t: float) -> float:
-        return self.first_step() if self.count == 0 and self.active(t) and not self.sampled else math.inf
+        return INSTANT if self.count == 0 and self.active(t) and not self.sampled else math.inf

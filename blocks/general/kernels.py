@@ -8,6 +8,8 @@ from twinloop.fields import Array
 from twinloop.ticks import slack
 
 STEPS_PER_CYCLE = 32
+INSTANT = 1e-9
+"""The finest time that the scheduler is sure to resolve: the length of a step that only serves to record a value."""
 TINY = 1e-300
 """Taken off a guard that must fall at exactly zero."""
 

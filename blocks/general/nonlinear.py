@@ -6,7 +6,7 @@ import numpy as np
 
 from twinloop.block import Block
 from twinloop.blocks.general.forms import TwoForms
-from twinloop.blocks.general.kernels import TINY, check_limits, clip, cycles, later
+from twinloop.blocks.general.kernels import INSTANT, TINY, check_limits, clip, cycles, later
 from twinloop.blocks.general.logic import Switching
 from twinloop.blocks.general.quartics import LAST_NODE, Tracing, bend_at, slope_at, summit, value_at
 from twinloop.fields import Input, Memory, Option, Output, Param
@@ -222,12 +222,12 @@ class PWM(Block):
         duty = self.duty if cycle == self.cycle else self.u
         self.y = self.low if duty < 1.0 and reached(t, (cycle + duty) / self.frequency) else self.high
 
-    def guard(self, t: float) -> float:
-        return 1.0 if self.cycle_at(t) == self.cycle else -1.0
-
-    def reset(self, t: float) -> None:
-        self.cycle, self.duty = self.cycle_at(t), clip(self.u, 0.0, 1.0)
+    def record(self, t: float, node: int) -> None:
+        if node == 0 and self.cycle_at(t) != self.cycle:
+            self.cycle, self.duty = self.cycle_at(t), clip(self.u, 0.0, 1.0)
 
     def next_jump(self, t: float) -> float:
         cycle = self.cycle_at(t)
+        if cycle != self.cycle:  # A short step records the duty; a guard would fill the run with events.
+            return t + INSTANT
         return min(later(t, (cycle + self.duty) / self.frequency), (cycle + 1.0) / self.frequency)

@@ -22,8 +22,8 @@ class PID(TwoForms):
     I stops while the command is past a limit and the error pushes it further. With a `tracking_time` it is
     instead pulled back at (command − unclipped command)/tracking_time.
 
-    While `use_manual` is above 0 the command is `manual`, within the limits. I absorbs the jump on the return
-    to automatic, and also when gains change during a run, unless ki is 0.
+    While `use_manual` is above 0 the command is `manual`, within the limits. Unless ki is 0, I absorbs the
+    jump on the return to automatic, and when gains change during a run.
     """
 
     elementwise = True
@@ -100,9 +100,10 @@ class SampledPID(PID):
         change = self.measurement - self.last_measurement if self.started else 0.0
         slope = (self.smoothing * self.last_slope + change) * self.slope_gain
         direct = self.direct(self.kp, self.kd, slope)
-        if self.use_manual > 0.0 or self.in_manual:
-            held = self.limited(self.manual) if self.use_manual > 0.0 else self.last_command
-            return slope, held - direct, held
+        if self.use_manual > 0.0:
+            return slope, self.integral, self.limited(self.manual)
+        if self.in_manual and self.ki != 0.0:
+            return slope, self.last_command - direct, self.last_command
         integral = self.retuned(self.integral, slope)
         return slope, integral, direct + integral
 
@@ -117,7 +118,7 @@ class SampledPID(PID):
             growth -= self.tracking_gain * excess if self.ki != 0.0 else 0.0
         elif growth * excess > 0.0:
             growth = 0.0
-        self.integral = integral + growth
+        self.integral = integral if self.use_manual > 0.0 else integral + growth
         self.last_measurement, self.last_slope, self.last_command = self.measurement, slope, self.limited(wanted)
         self.last_kp, self.last_kd = self.kp, self.kd
         self.started, self.in_manual = True, self.use_manual > 0.0
@@ -170,7 +171,7 @@ class ContinuousPID(PID):
 
     def reset(self, t: float) -> None:
         slope = self.slope()
-        if self.in_manual:
+        if self.in_manual and self.ki != 0.0:
             self.integral = self.limited(self.manual) - self.direct(self.kp, self.kd, slope)
         else:
             self.integral = self.retuned(self.integral, slope)

@@ -8,6 +8,8 @@ from twinloop.fields import Memory
 
 Quartic: TypeAlias = tuple[float, float, float, float, float]
 LAST_NODE = 4
+_LEVEL = 1e-12
+_RINGING = 0.5
 
 
 class Tracing(Block):
@@ -59,21 +61,22 @@ def bend_at(c: Quartic, s: float) -> float:
 
 
 def summit(c: Quartic, sign: float, low: float, high: float) -> float:
-    """Where from `low` to `high` the quartic times `sign` is greatest."""
-    best = low
+    """Where from `low` to `high` the quartic times `sign` is greatest, unless that is only its ringing at a kink."""
+    sample, top, level = low, sign * value_at(c, low), False
     for node in range(1, LAST_NODE + 1):
         s = low + (high - low) * node / LAST_NODE
-        if sign * value_at(c, s) > sign * value_at(c, best):
-            best = s
+        value = sign * value_at(c, s)
+        level = abs(value - top) <= _LEVEL * (abs(top) + abs(c[1])) or (level and value < top)
+        if value > top:
+            sample, top = s, value
+    best = sample
     for _ in range(4):
         bend = bend_at(c, best)
-        if not sign * bend < 0.0:
-            break
-        s = clip(best - slope_at(c, best) / bend, low, high)
-        if not sign * value_at(c, s) > sign * value_at(c, best):
-            break
-        best = s
-    return best
+        if sign * bend < 0.0:
+            best = clip(best - slope_at(c, best) / bend, low, high)
+    # Ringing is less than the nodes' fourth difference, or beside a plateau than their third.
+    ringing = abs(c[4]) * (3.0 / 32.0) + (abs(c[3] + 2.0 * c[4]) * (3.0 / 32.0) if level else 0.0)
+    return best if sign * value_at(c, best) - top > _RINGING * ringing else sample
 
 
 def crossing(c: Quartic, level: float, low: float, high: float) -> float:

@@ -56,6 +56,18 @@ def test_jumps_circle_a_loop_without_states(wired):
     assert total == pytest.approx(2 - 0.5 ** (np.arange(41) // 2), abs=1e-13)
 
 
+def test_a_long_run_keeps_a_short_history_and_an_even_pace(wired):
+    rig = wired(
+        pulse=b.Pulse(width=1 / 7, interval=1 / 3),
+        error=(b.Sum(signs="+-"), {"u1": "pulse", "u2": "late"}),
+        plant=(b.Lag(time_constant=0.3), "error"),
+        late=(b.DeadTime(delay=0.1 * math.pi), "plant"),
+    )
+    short, long = (tl.simulate(rig, until, log=[]).final for until in (100.0, 1000.0))
+    assert long["late.count"] < 10.5 * short["late.count"]
+    assert long["late.count"] - long["late.oldest"] < 64
+
+
 def test_sampled_dead_time_interpolates_between_hits(wired):
     delays = [0.0, 0.03, 0.2, 0.25]
     late = tl.simulate(wired(t=b.Time(), late=(b.DeadTime(delay=delays, period=0.1), "t")), until=10.0)["late"]

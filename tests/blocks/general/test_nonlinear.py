@@ -74,7 +74,8 @@ def test_a_sampled_quantiser_forgives_rounding(wired):
 
 def test_pwm_delivers_each_cycles_duty(run):
     duties = np.clip(0.05 * np.arange(30) - 0.25, 0, 1)
-    assert run.final["pwm_area.y"] == pytest.approx(0.6 * duties.sum(), abs=1e-10)
+    assert run.final["pwm_area.y"] == pytest.approx(0.6 * duties.sum(), abs=1e-9)
+    assert not [event for event in run.events if event.source == "pwm"]
 
 
 def test_friction_follows_the_stribeck_curve(run):

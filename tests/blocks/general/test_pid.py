@@ -60,8 +60,8 @@ def test_retuning_is_bumpless(loop, change):
         assert sim["plant.y"] == pytest.approx(1.0, abs=1e-4)
 
 
-def test_a_proportional_controller_takes_a_new_gain_at_once(loop):
-    with tl.Simulation(loop, params={"pid.ki": 0.0, "pid.kd": 0.0}) as sim:
+def test_a_proportional_controller_keeps_no_offset_from_manual_or_retuning(loop):
+    with tl.Simulation(loop, params={"pid.ki": 0.0, "pid.kd": 0.0, "by_hand.width": 0.5}) as sim:
         sim.advance(until=1.0)
         sim["pid.kp"] = 9.0
         sim.advance(until=5.0)

@@ -2,10 +2,13 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import integrate, optimize
 
 import twinloop as tl
 from twinloop import blocks as b
+from twinloop.blocks.general.quartics import summit, value_at
 
 BEGIN, END, STEP_AT = 1.23, 5.67, 0.5
 WINDOW = {"begin": BEGIN, "end": END}
@@ -82,3 +85,15 @@ def test_sampled_scores_hold_each_hit(wired):
     final = tl.simulate(rig, until=1.0).final
     assert final["rms.y"] == pytest.approx(math.sqrt(np.mean(np.arange(3, 10) ** 2)) / 10)
     assert final["peak.y"] == pytest.approx(0.6)
+
+
+def highest_between(nodes):
+    quartic = tuple(np.polyfit(np.linspace(0, 1, 5), nodes, 4)[::-1])
+    return value_at(quartic, summit(quartic, 1.0, 0.0, 1.0))
+
+
+@given(st.floats(0, 1), st.sampled_from([1, -1]))
+def test_a_peak_is_found_between_nodes_but_never_invented_at_a_limit(share, direction):
+    offsets = np.linspace(0, 1, 5) - share
+    assert highest_between(np.cos(offsets * math.tau / 32)) == pytest.approx(1.0, abs=3e-6)
+    assert highest_between(np.minimum(1 + direction * offsets, 1.0)) == pytest.approx(1.0, abs=1e-13)
