@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from twinloop.solvers.machine import Machine
 
 _RK4_LIMIT = 2.79
-_MOST_STEPS_LEFT = 1e4
-"""In units of the steps taken since the last check, which are a second's worth."""
+_MOST_STEPS_LEFT = 1e9
 
 
 def raise_failure(machine: "Machine") -> NoReturn:
@@ -171,13 +170,11 @@ def check_stability(machine: "Machine") -> None:
         )
 
 
-def check_progress(machine: "Machine", since: float) -> None:
-    """Raise if steps have become so short that the run would take hours more."""
+def check_progress(machine: "Machine", mean_step: float) -> None:
+    """Raise if the steps have shrunk to almost nothing, with far to go."""
     t, model = machine.time, machine.model
-    horizon = machine.integers[machine.words["horizon"]] / model.tick_rate
-    if horizon - t <= _MOST_STEPS_LEFT * (t - since) or machine.floats[machine.words["step_size"]] > 1e-8 * max(
-        t, 1e-3
-    ):
+    remaining = machine.integers[machine.words["horizon"]] / model.tick_rate - t
+    if remaining <= _MOST_STEPS_LEFT * mean_step or max(mean_step, machine.floats[machine.words["step_size"]] / 100) > 2e-9 * max(t, 1.0):
         return
     slopes = machine.engine("slope")[:, : model.layout.sizes["states"]]
     scale = machine.floats[machine.words["atol"]] + machine.floats[machine.words["rtol"]] * np.abs(

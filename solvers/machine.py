@@ -26,6 +26,7 @@ _MOST_RING_BYTES = 2**32
 _SECONDS_BETWEEN_RETURNS = 0.05
 _MOST_STEPS_BETWEEN_RETURNS = 2**21
 _STEPS_WITHOUT_CLOCKS = 200
+_STEPS_BETWEEN_CHECKS = 200_000
 
 
 class Machine:
@@ -229,9 +230,9 @@ class Machine:
         """Size the next budget by how long this one took, and give up on a run that no longer gets anywhere."""
         elapsed = time.perf_counter() - self._refilled
         since, steps = self._progress
-        self._progress = since, steps + min(self._budget, 1000)
+        self._progress = since, steps + self._budget
         wanted = int(self._budget * min(_SECONDS_BETWEEN_RETURNS / max(elapsed, 1e-9), 4.0))
         self._budget = self.model.budget = min(max(wanted, 1), _MOST_STEPS_BETWEEN_RETURNS)
-        if self.model.layout.sizes["free_step"] and self._progress[1] >= 20_000:
-            diagnosis.check_progress(self, since)
+        if self.model.layout.states and not self.model.plan.fixed_step and self._progress[1] >= _STEPS_BETWEEN_CHECKS:
+            diagnosis.check_progress(self, abs(self.time - since) / self._progress[1])
             self._progress = self.time, 0

@@ -59,11 +59,11 @@ def _build(linkage: Linkage, owners: Sequence[str], key: str) -> bytes:
     methods = [
         _bitcode(call.interface, owners[call.number]) for call in sorted(first.values(), key=lambda call: call.number)
     ]
-    machine, context = native.target_machine(), llvm.create_context()
-    module = llvm.parse_assembly(emit(linkage), context)
+    machine = native.target_machine()
+    module = llvm.parse_assembly(emit(linkage))
     module.triple, module.data_layout = llvm.get_process_triple(), str(machine.target_data)
     for code, _ in methods:
-        module.link_in(llvm.parse_bitcode(code, context))
+        module.link_in(llvm.parse_bitcode(code))
     exported = {hook_symbol(name) for name in linkage.entries}
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in exported and not value.name.startswith("llvm."):

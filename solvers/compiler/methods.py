@@ -39,7 +39,7 @@ def compile_method(interface: Interface, block: str) -> tuple[bytes, bool]:
         except Exception as error:  # numba lets all kinds escape from code that it does not support.
             raise CompileError(_explain(error, interface, block)) from error
         text, portable = _self_contained(str(result.library._final_module))
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text)
     entry = module.get_function(result.fndesc.mangled_name)
     entry.name = method_symbol(interface)
     for value in (*module.functions, *module.global_variables):
