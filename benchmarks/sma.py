@@ -24,9 +24,10 @@ def gold_replay(tau: float, column: str) -> None:
         "twinloop": lambda: np.degrees(tl.simulate(rig, 140.0, log=["arm.angle"])["arm.angle"].values),
         "NumPy": lambda: baseline(gold["voltage_V"], 0.1, tau),
     }
-    times = best_times(contenders)
+    # One call of the baseline empties the processor's caches, so each is timed in a spell of its own.
+    times = {name: best_times({name: call}, rounds=500, budget=3.0)[name] for name, call in contenders.items()}
     errors = {name: np.sqrt(np.mean((call() - gold[column]) ** 2)) for name, call in contenders.items()}
-    detail = "; ".join(f"{name} {times[name] * 1e3:.3g} ms, {errors[name]:.2f}° rms" for name in contenders)
+    detail = "; ".join(f"{name} {times[name] * 1e3:.1f} ms, {errors[name]:.2f}° rms" for name in contenders)
     report(f"SMA replay, τ = {tau} s", f"{times['NumPy'] / times['twinloop']:.0f}x NumPy ({detail})", "100x, aim 300x")
 
 

@@ -65,7 +65,7 @@ class _Heated(HemMaterial, JouleHeating):
         self.lasting = -math.expm1(-decay) / decay if decay > 0.0 else 1.0
 
     def start(self) -> None:
-        HemMaterial.start(self)
+        super().start()
         self.wire_temperature = self.ambient_temperature
 
     def settled(self) -> Point:
@@ -159,11 +159,11 @@ class SmaBendingActuator(_Heated):
     backbone_compliance: float = Derived("1/Pa", doc="1/K")
 
     def prepare(self) -> None:
-        _Heated.prepare(self)
+        super().prepare()
         self.backbone_compliance = backbone_compliance(self.offset, self.diameter, self.bending_stiffness)
 
     def start(self) -> None:
-        _Heated.start(self)
+        super().start()
         around = self.heated(False, 0.0, self.prestrain, self.backbone_compliance, 0.0)
         self.wire_stress = self.balanced(around, self.martensite_fraction, self.oriented_fraction).stress
 
