@@ -13,6 +13,7 @@ from twinloop.fields import Input, Memory, Option, Output, Param
 from twinloop.ticks import reached
 
 _NEGLIGIBLE = 1e-9
+_SHORTEST_TELLING = 100 * INSTANT  # In a shorter step, curvature is lost in rounding.
 
 
 class Saturation(Block):
@@ -82,7 +83,10 @@ class Backlash(Tracing):
         # Within a step the output would follow u back from a turn, so steps are made to end at the turns.
         slope, bend = slope_at(path, 1.0), bend_at(path, 1.0)
         turning = slope * bend < 0.0 and slope * slope > _NEGLIGIBLE * (self.width + abs(self.u)) * abs(bend)
-        self.until_turn = -slope / bend * (t - self.step_began) if turning else 0.0
+        if t - self.step_began > _SHORTEST_TELLING:
+            self.until_turn = -slope / bend * (t - self.step_began) if turning else 0.0
+        else:
+            self.until_turn = self.until_turn if self.until_turn > _SHORTEST_TELLING else 0.0
 
     def max_step(self, t: float) -> float:
         return self.until_turn if self.until_turn > 0.0 else math.inf

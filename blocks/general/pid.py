@@ -37,6 +37,9 @@ class PID(TwoForms):
     )
     tracking_time: Param[float] = Param(math.inf, "s", positive=True, doc="turns on anti-windup by back-calculation")
     setpoint_weight: Param[float] = Param(1.0, "1", doc="b, the share of the setpoint in the proportional term")
+    derivative_weight: Param[float] = Param(
+        0.0, "1", doc="the share of the setpoint in the derivative; 1 to track paths"
+    )
     initial: Param[float] = Param(0.0, "{unit}", doc="I at t = 0")
     unit: Option[str] = Option("", doc="unit of the command; left out, that of a limit or of the port it feeds")
     measurement: float = Input("{x}")
@@ -82,6 +85,7 @@ class SampledPID(PID):
 
     integral: float = Memory(0.0, "{unit}")
     last_measurement: float = Memory(0.0, "{x}")
+    last_setpoint: float = Memory(0.0, "{x}")
     last_slope: float = Memory(0.0, "{x}/s")
     last_command: float = Memory(0.0, "{unit}")
     slope_gain: float = Derived("1/s")
@@ -97,8 +101,10 @@ class SampledPID(PID):
 
     def terms(self) -> tuple[float, float, float]:
         """The slope, the integral and the unclipped command at this hit."""
-        change = self.measurement - self.last_measurement if self.started else 0.0
-        slope = (self.smoothing * self.last_slope + change) * self.slope_gain
+        change = (
+            self.measurement - self.last_measurement - self.derivative_weight * (self.setpoint - self.last_setpoint)
+        )
+        slope = (self.smoothing * self.last_slope + change) * self.slope_gain if self.started else 0.0
         direct = self.direct(self.kp, self.kd, slope)
         if self.use_manual > 0.0:
             return slope, self.integral, self.limited(self.manual)
@@ -120,7 +126,7 @@ class SampledPID(PID):
             growth = 0.0
         self.integral = integral if self.use_manual > 0.0 else integral + growth
         self.last_measurement, self.last_slope, self.last_command = self.measurement, slope, self.limited(wanted)
-        self.last_kp, self.last_kd = self.kp, self.kd
+        self.last_setpoint, self.last_kp, self.last_kd = self.setpoint, self.kp, self.kd
         self.started, self.in_manual = True, self.use_manual > 0.0
 
 
@@ -130,6 +136,7 @@ class ContinuousPID(PID):
     integral: float = State(0.0, "{unit}")
     filtered: float = State(0.0, "{x}", doc="the measurement after the slope's filter")
     last_smoothing: float = Memory(0.0, "s")
+    last_weight: float = Memory()
 
     def check(self) -> None:
         PID.check(self)
@@ -141,7 +148,8 @@ class ContinuousPID(PID):
 
     def slope(self) -> float:
         """The filtered rate of the measurement."""
-        return (self.measurement - self.filtered) / self.last_smoothing if self.last_smoothing > 0.0 else 0.0
+        lead = self.measurement - self.last_weight * self.setpoint - self.filtered
+        return lead / self.last_smoothing if self.last_smoothing > 0.0 else 0.0
 
     def wanted(self) -> float:
         """The unclipped command."""
@@ -167,7 +175,8 @@ class ContinuousPID(PID):
 
     def guard(self, t: float) -> float:
         same = self.kp == self.last_kp and self.kd == self.last_kd and self.smoothing == self.last_smoothing
-        return side_holds(self.use_manual, self.in_manual) if self.started and same else -1.0
+        steady = self.started and same and self.derivative_weight == self.last_weight
+        return side_holds(self.use_manual, self.in_manual) if steady else -1.0
 
     def reset(self, t: float) -> None:
         slope = self.slope()
@@ -175,7 +184,8 @@ class ContinuousPID(PID):
             self.integral = self.limited(self.manual) - self.direct(self.kp, self.kd, slope)
         else:
             self.integral = self.retuned(self.integral, slope)
-        self.filtered = self.measurement - slope * self.smoothing
+        self.filtered = self.measurement - self.derivative_weight * self.setpoint - slope * self.smoothing
+        self.last_weight = self.derivative_weight
         self.last_kp, self.last_kd, self.last_smoothing = self.kp, self.kd, self.smoothing
         self.started, self.in_manual = True, self.use_manual > 0.0
 

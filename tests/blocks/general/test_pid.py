@@ -28,6 +28,12 @@ def test_the_linear_loop_agrees_with_python_control(loop):
     np.testing.assert_allclose(run["plant"].values, expected, atol=1e-3 if loop["pid"].sampled else 1e-6)
 
 
+def test_the_derivative_can_act_on_the_setpoint(loop):
+    params = {"pid.ki": 0.0, "pid.derivative_weight": 0.5, "setpoint.time": 1.0, "pid.filter_time": 0.1}
+    kick = tl.simulate(loop, until=1.0, params=params).final["pid.command"]
+    assert kick == pytest.approx(2 + 0.2 * 0.5 / (0.1 + loop["pid"].period))
+
+
 def test_there_is_no_kick_at_the_start(loop):
     run = tl.simulate(loop, until=0.1, params={"plant.initial": 20.0, "setpoint.after": 21.0})
     assert run["pid"].values[0] == 2.0
