@@ -167,8 +167,8 @@ def _add_tuning(
     report.heading("What tuning mends, and what no gains can").text(
         f"Tuning on {members} other draws gave kp = {gains['kp_V_per_deg']:.3g} V/deg and "
         f"ki = {gains['ki_V_per_deg_s']:.3g} V/(deg·s). A member is out of reach if full voltage from the start leaves "
-        f"it more than the peak limit short of the {max(sma_bending.HOLDS_DEG):g}° hold. That takes a stronger supply "
-        "or a smaller reference, not other gains."
+        f"it more than the peak limit short of the {max(sma_bending.HOLDS_DEG):g}° hold. The wire has no more stroke "
+        "to give, so that takes more prestrain or a smaller reference, not other gains."
     )
     report.table(
         ["gains", "pass rate", "fail, within reach", "fail, out of reach"],
@@ -190,9 +190,8 @@ def _add_tuning(
     draws = default.draws
     figure, (axes,) = new_figure()
     for (name, chosen), colour in zip(kinds.items(), (*COLOURS[:3], "black"), strict=True):
-        warmth = draws["arm.heating_gain"][chosen] / draws["arm.cooling_rate"][chosen]
-        axes.scatter(warmth, draws["arm.prestrain"][chosen], s=9, color=colour, label=f"{name} ({chosen.sum():,})")
-    axes.set(xlabel="heating gain / cooling rate [K/V²]", ylabel="prestrain")
+        axes.scatter(1e3 * draws["arm.bending_stiffness"][chosen], 100 * draws["arm.prestrain"][chosen], s=9, color=colour, label=f"{name} ({chosen.sum():,})")
+    axes.set(xlabel="bending stiffness [mN·m²]", ylabel="prestrain [%]")
     legend(axes)
-    report.figure(figure, "Every member, by the steady warming that the supply can give and by its prestrain.")
+    report.figure(figure, "Every member, by the two parameters that decide how far it can bend.")
     report.figure(sweeps.plot_histograms(tuned, units=_DEGREES), "The scores with the tuned gains.")

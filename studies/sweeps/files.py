@@ -4,6 +4,7 @@ Every array is allocated when the file is made, so a kill never meets a change i
 finished only once its results are flushed.
 """
 
+import itertools
 import json
 import math
 import shutil
@@ -60,7 +61,7 @@ class StudyWriter:
         """Write the results of some members, given in rising order, and make them safe from a kill."""
         file = self._file
         edges = [0, *(np.flatnonzero(np.diff(members) != 1) + 1).tolist(), len(members)]
-        spans = [(slice(a, b), slice(members[a], members[b - 1] + 1)) for a, b in zip(edges, edges[1:], strict=False)]
+        spans = [(slice(a, b), slice(members[a], members[b - 1] + 1)) for a, b in itertools.pairwise(edges)]
         arrays = {_name("final", path): values for path, values in batch.final.items()}
         arrays |= {_name("traces", path): values for path, values in batch.traces.items()}
         arrays["checksums"] = _checksums(batch.final, len(members))

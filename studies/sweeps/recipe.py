@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from twinloop.block import TIMING, Block
-from twinloop.errors import ModelError
+from twinloop.errors import ModelError, suggest
 from twinloop.fields import Array, Kind
 from twinloop.graph import Graph, Node, Port
 from twinloop.results.run import Run
@@ -17,6 +17,7 @@ from twinloop.solvers.overrides import overridden
 
 Measure: TypeAlias = Callable[[Run], Mapping[str, Any]]
 
+_DEVICES = ("cpu", "gpu")
 _ELEMENT = re.compile(r"(.+)\[(\d+(?:, *\d+)*)\]")
 
 
@@ -41,6 +42,8 @@ class Recipe:
             raise ModelError(f"Expected a Scenario, not {self.scenario!r:.60}.")
         if not hasattr(self.seed, "__index__") or self.seed < 0:
             raise ModelError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
+        if self.device not in _DEVICES:
+            raise ModelError(f"device cannot be {self.device!r}. {suggest(self.device, _DEVICES)}")
         refuse_hardware(self.scenario)
 
     def built(self, structure: Mapping[str, Any]) -> tuple[Scenario, Model, dict[Node, Block]]:

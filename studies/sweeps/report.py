@@ -1,6 +1,7 @@
 """A study as one HTML page: whether it meets its specification, and where and why it does not."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -87,7 +88,8 @@ def _spreads(study: Study, table: Mapping[str, np.ndarray], paths: Sequence[str]
     for path in paths:
         for name, raw in elements(path, table[path])[:MOST_PANELS]:
             values, unit = shown(raw[np.isfinite(raw)].astype(float), study.units.get(path, ""), units)
-            rows.append([name, unit, *(np.percentile(values, (0, 5, 50, 95, 100)) if len(values) else [None] * 5)])
+            spread = np.percentile(values, (0, 5, 50, 95, 100)) if len(values) else [math.nan] * 5
+            rows.append([name, unit, *map(_short, spread)])
     return rows
 
 
@@ -132,11 +134,11 @@ def _failing(report: Report, study: Study, spec: Spec | None, units: Units) -> N
             misses = np.fmax(misses, np.maximum(values - high, low - values).max(axis=1) / (spread or 1.0))
     worst = failing[np.argsort(-misses[failing], kind="stable")[:_MOST_LISTED]]
     columns: dict[str, Any] = {}
-    for table, paths in ((study.draws, list(study.draws)[:MOST_PANELS]), (study.scores, list(limits))):
+    for table, paths in ((study.scores, list(limits)), (study.draws, list(study.draws)[:MOST_PANELS])):
         for path in paths:
             values, unit = shown(table[path][worst], study.units.get(path, ""), units)
-            name = path.replace(".", ".\N{ZERO WIDTH SPACE}") + (f" [{unit}]" if unit not in ("", "1") else "")
-            columns[name + " at end" * (name in columns)] = [_short(each) for each in values]
+            name = re.sub(r"[._]", "\\g<0>\N{ZERO WIDTH SPACE}", path) + (f" [{unit}]" if unit not in ("", "1") else "")
+            columns[name + " at start" * (name in columns)] = [_short(each) for each in values]
     report.text(
         f"{len(failing):,} members fail; these are the {len(worst)} worst. Any member reruns alone by its number."
     )
@@ -146,6 +148,7 @@ def _failing(report: Report, study: Study, spec: Spec | None, units: Units) -> N
 
 
 def _short(value: Any) -> Any:
+    """Numbers become text, so that the headings of a wide table may wrap."""
     if isinstance(value, float):
-        return None if math.isnan(value) else float(f"{value:.4g}")
+        return None if math.isnan(value) else f"{value:.4g}"
     return str(value) if isinstance(value, str) else value

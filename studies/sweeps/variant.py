@@ -131,8 +131,8 @@ class Variant:
         for port, column in values.items():
             value = column.item(member) if column.ndim == 1 else column[member]
             (params if port.field.kind is Kind.PARAM else initial)[str(port)] = value
-        noise = int(draws.noise[member])
-        return dict(solver=self.recipe.solver, params=params, initial=initial, seed=self.recipe.seed, member=noise)
+        recipe, noise = self.recipe, int(draws.noise[member])
+        return {"solver": recipe.solver, "params": params, "initial": initial, "seed": recipe.seed, "member": noise}
 
     def _run_alone(self, options: dict[str, Any], row: int, into: Batch, poll: Poll) -> None:
         recipe = self.recipe
@@ -152,7 +152,7 @@ class Variant:
             into.failures[row] = f"measure raised {type(error).__name__}: {error}"
             return
         for path, final in into.final.items():
-            final[row] = measured[path] if path in measured else run.final[path] if path in run.final else math.nan
+            final[row] = measured[path] if path in measured else run.final.get(path, math.nan)
         for text in run.warnings:
             into.warnings.setdefault(text, []).append(row)
 
