@@ -56,8 +56,16 @@ def field_rows(cls: type[Block]) -> list[tuple[str, ...]]:
     for name, field in sorted(cls.fields.items(), key=lambda item: _order(item[1])):
         if field.kind not in _SHOWN or (field.kind in SETTINGS and field.derive) or name.startswith("_"):
             continue
-        if name == "period" and field.default is None and (hasattr(cls, "update") or hasattr(cls, "sense")):
-            rows.append((name, field.kind.value, field.unit, "required", "time between hits"))
+        if name == "period" and (field.default or hasattr(cls, "update") or hasattr(cls, "sense")):
+            rows.append(
+                (
+                    name,
+                    field.kind.value,
+                    field.unit,
+                    _default(field) if field.default else "required",
+                    "time between hits",
+                )
+            )
         elif name not in TIMING or field is not Block.fields[name]:
             rows.append((name, field.kind.value, field.unit, _default(field), _notes(field)))
     return rows

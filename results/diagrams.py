@@ -65,8 +65,8 @@ class _Drawing:
         self._anchors: dict[str, str] = {}
         self.dot = graphviz.Digraph(
             "scenario",
-            graph_attr={"rankdir": "LR", "fontname": _FONT, "fontsize": "11", "ranksep": "0.45", "nodesep": "0.3"},
-            node_attr={"shape": "plain", "fontname": _FONT, "fontsize": "11"},
+            graph_attr={"rankdir": "LR", "fontname": _FONT, "fontsize": "11", "ranksep": "0.3", "nodesep": "0.2"},
+            node_attr={"shape": "none", "margin": "0.12", "fontname": _FONT, "fontsize": "11"},
             edge_attr={"arrowsize": "0.7", "color": "#39434d"},
         )
         self._add_level(self.dot, "", list(scenario.blocks))

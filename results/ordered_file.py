@@ -23,6 +23,8 @@ class OrderedFile(io.FileIO):
         """The turn, start and end of each change that waits."""
         self._pages: dict[int, bytearray] = {}
         """The pages that those changes touch, as they will be."""
+        self.failure: OSError | None = None
+        """The first error, such as a full disk. It is kept from HDF5, and the file then stays as last flushed."""
 
     def write(self, data: Any) -> int:
         start, view = self.tell(), memoryview(data)
@@ -52,10 +54,20 @@ class OrderedFile(io.FileIO):
         self._changes, self._pages = [], {}
         self._flushed_size = os.fstat(self.fileno()).st_size
 
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return 0 if self.failure else super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
     def _write_at(self, position: int, data: memoryview) -> None:
-        self.seek(position)
-        while data:
-            data = data[super().write(data) :]
+        try:
+            self.seek(position)
+            while data and not self.failure:
+                data = data[super().write(data) :]
+        except OSError as error:
+            self.failure = error
 
 
 def _spans(start: int, end: int) -> Iterator[tuple[int, slice, slice]]:

@@ -73,14 +73,16 @@ def thinned(signal: Signal, bins: int = _BINS) -> Signal:
         return signal
     edges = np.linspace(signal.time[0], signal.time[-1], bins, endpoint=False)
     starts = np.unique(np.searchsorted(signal.time, edges))
-    counts = np.diff(starts, append=len(signal))
-    keep = [starts, starts + counts - 1]
-    for values in signal.values.reshape(len(signal), -1).T.astype(float, order="C"):
-        found = [values == np.repeat(extreme.reduceat(values, starts), counts) for extreme in (np.fmin, np.fmax)]
-        for rows in map(np.flatnonzero, (*found, np.isnan(values))):
-            first = np.searchsorted(rows, starts)
-            keep.append(rows[first[first < len(rows)]])
-    rows = np.unique(np.concatenate(keep))
+    ends = np.append(starts[1:], len(signal))
+    keep = [*starts, *(ends - 1)]
+    for element in signal.values.reshape(len(signal), -1).T:
+        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+            span = element[start:end]
+            lowest = span.argmin()
+            keep += [start + lowest, start + span.argmax()]
+            if np.isnan(span[lowest]) and not np.isnan(span).all():  # Both found the gap, which is kept as well.
+                keep += [start + np.nanargmin(span), start + np.nanargmax(span)]
+    rows = np.unique(keep)
     return Signal(signal.time[rows], signal.values[rows], signal.unit, held=signal.held)
 
 
@@ -144,13 +146,16 @@ def _visible(run: Run, column: Column, between: tuple[float, float]) -> Signal:
     """The part of a signal that a plot shows, thinned piece by piece so that a long run needs little memory."""
     shape = column.shape if math.prod(column.shape) <= _MOST_LINES else (_MOST_LINES,)
     times, values = [np.empty(0)], [np.empty((0, *shape))]
+    shown = min(between[1], run.duration) - max(between[0], 0.0)
     for piece in pieces(run, [column.path]):
         signal = piece[column.path]
         # One sample beyond each end carries the line to the edge.
         first, last = np.searchsorted(signal.time, between)
         rows = slice(max(first - 1, 0), last + 1)
         elements = signal.values[rows].reshape(len(signal.time[rows]), -1)[:, :_MOST_LINES]
-        part = thinned(Signal(signal.time[rows], elements.reshape(len(elements), *shape)))
+        part = Signal(signal.time[rows], elements.reshape(len(elements), *shape))
+        share = np.ptp(part.time) / shown if shown > 0 else 1.0
+        part = thinned(part, math.ceil(2 * _BINS * min(share, 1.0)) + 1)
         times.append(part.time)
         values.append(part.values)
     time, samples = np.concatenate(times), np.concatenate(values)

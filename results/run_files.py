@@ -121,6 +121,7 @@ class _Stored(Paths[Signal]):
         self.closed = file.attrs["status"] != INCOMPLETE
         self._checksums = read_value(file, "checksums") if self.closed else {}
         self._places = {each.path: (index, each) for index, channel in enumerate(self.channels) for each in channel}
+        self._dtypes = {f"{group_of(path)}/values": column.dtype for path, (_, column) in self._places.items()}
         self._times: dict[int, NDArray[Any]] = {}
         super().__init__("logged signal", self._places, self._reread)
 
@@ -166,8 +167,8 @@ class _Stored(Paths[Signal]):
 
     def _blocks(self, file: h5py.File, name: str, rows: int, step: int) -> Iterator[NDArray[Any]]:
         dataset, checksum = file[name], 0
-        if not 0 <= rows <= len(dataset):
-            raise ValueError(f"{name} lacks rows")
+        if not 0 <= rows <= len(dataset) or dataset.dtype != self._dtypes.get(name, float):
+            raise ValueError(f"{name} is not as it was written")
         for start in range(0, max(rows, 1), step):
             block = dataset[start : min(start + step, rows)]
             checksum = zlib.crc32(block.ravel().data, checksum)

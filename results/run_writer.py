@@ -3,7 +3,8 @@
 import math
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,10 +50,10 @@ class RunWriter:
         with create_file(path, "run", overwrite=overwrite) as file:
             _lay_out(file, setup, channels)
         with writing(path):
-            disk = OrderedFile(self.path)
+            self._disk = OrderedFile(self.path)
             # Without a chunk cache, which each dataset would have to itself, memory stays flat.
-            self._file = h5py.File(disk, "r+", rdcc_nbytes=0)
-        self._close = weakref.finalize(self, _close, self._file, disk)
+            self._file = h5py.File(self._disk, "r+", rdcc_nbytes=0)
+        self._close = weakref.finalize(self, _close, self._file, self._disk)
         self._times = [_Growing(self._file, f"times/{index}") for index in range(len(channels))]
         self._values = [
             {column.path: _Growing(self._file, f"{group_of(column.path)}/values") for column in channel}
@@ -65,7 +66,7 @@ class RunWriter:
         """Add rows to every signal of one channel."""
         if not len(time):
             return
-        with writing(self.path):
+        with self._writing():
             for path, dataset in self._values[channel].items():
                 dataset.append(values[path], len(time))
             self._times[channel].append(time, len(time))
@@ -73,13 +74,13 @@ class RunWriter:
     def append_events(self, events: Iterable[Event]) -> None:
         """Add events."""
         if rows := [(time, *map(storable, texts)) for time, *texts in events]:
-            with writing(self.path):
+            with self._writing():
                 self._events.resize((len(self._events) + len(rows),))
                 self._events[-len(rows) :] = np.array(rows, _EVENT)
 
     def flush(self) -> None:
         """Make all rows so far safe from a kill."""
-        with writing(self.path):
+        with self._writing():
             self._file.flush()
             # The counts follow the data, so that a kill at any moment leaves them true.
             self._rows[:] = [*(time.rows for time in self._times), len(self._events)]
@@ -96,7 +97,7 @@ class RunWriter:
     ) -> None:
         """Record how the run ended, and close the file."""
         datasets = [*self._times, *(dataset for channel in self._values for dataset in channel.values())]
-        with writing(self.path):
+        with self._writing():
             try:
                 self.flush()
                 write_value(self._file, "final", final)
@@ -107,6 +108,15 @@ class RunWriter:
                 self._file.attrs["status"] = storable(status)
             finally:
                 self._close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with writing(self.path):
+            try:
+                yield
+            finally:
+                if self._disk.failure:
+                    raise self._disk.failure
 
 
 def _close(file: h5py.File, disk: OrderedFile) -> None:

@@ -16,7 +16,7 @@ from twinloop.solvers.linear.differences import Jacobian, differentiate
 from twinloop.solvers.linear.network import Network
 
 MOST_STATES = 2_000
-_MOST_MEMORY = 500
+_MOST_MEMORY = 200
 _MOST_RESETS = 20
 HYSTERESIS_ADVICE = "Measure it with frequency_response, or swap in a smooth block with scenario.replace."
 _METHODS = ("prepare", "sense", "output", "derivative", "guard", "reset", "record", "update")

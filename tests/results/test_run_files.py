@@ -154,3 +154,10 @@ def test_flushed_rows_survive_a_kill(tmp_path, seed):
     assert [event.text for event in run.events] == [str(batch) for batch in range(rows // 100)]
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["signals/a.z/values"][:flushed, 1], np.arange(flushed))
+
+
+def test_a_full_disk_is_one_error_and_keeps_what_was_flushed(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))"
+    child = subprocess.run([sys.executable, "-c", limit + WRITER, tmp_path / "a.h5"], capture_output=True, text=True)
+    assert child.stderr.endswith(f"FileError: Cannot write {tmp_path / 'a.h5'}: file too large.\n")
+    np.testing.assert_array_equal(tl.load(tmp_path / "a.h5")["a.y"].values, -np.arange(int(child.stdout.split()[-1])))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import twinloop as tl
 from twinloop import blocks
 from twinloop.blocks import PID, Constant, DeadTime, Gain, Hold, Lag, Saturation, StateSpace, Step, Sum, from_control
+from twinloop.solvers import Auto
 from twinloop.solvers.linearisation import linearise, trim
 
 OMEGA = np.array([0.3, 1.0, 4.0])
@@ -77,14 +78,16 @@ def random_graph(seed, period):
     return graph, closed * control.ss([], [], [], mix[:, 3:], period or 0)
 
 
-@settings(max_examples=12)
+@settings(max_examples=16)
 @given(st.integers(0, 10**6), st.sampled_from([None, 0.1]))
 def test_random_linear_graphs_agree_with_python_control(seed, period):
     graph, expected = random_graph(seed, period)
     outputs = [f"system{k}.y" for k in range(3)]
     assert_same_response(linearise(graph, "drive", outputs), expected)
     time = np.linspace(0, 1, 11)
-    run = tl.simulate(graph, 1.0, log=outputs, log_period=None if period else 0.1, compiled=False)
+    run = tl.simulate(
+        graph, 1.0, solver=Auto(max_step=0.5), log=outputs, log_period=None if period else 0.1, compiled=False
+    )
     steps = control.step_response(expected, time).outputs[:, 0]
     np.testing.assert_allclose([run[path].values for path in outputs], steps, rtol=1e-5, atol=1e-5)
 
