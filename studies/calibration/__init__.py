@@ -1,20 +1,5 @@
 """Calibration: from measurements to parameters with honest intervals. docs/calibration.md is the guide."""
 
-from twinloop.studies.calibration.experiments import Experiment
-from twinloop.studies.calibration.fits import Fit, load_fit
-from twinloop.studies.calibration.fitting import fit
-from twinloop.studies.calibration.limits import Limits
-from twinloop.studies.calibration.posteriors import Posterior, load_posterior
-from twinloop.studies.calibration.sampling import ConvergenceWarning, sample_posterior
+import lazy_loader
 
-__all__ = [
-    "ConvergenceWarning",
-    "Experiment",
-    "Fit",
-    "Limits",
-    "Posterior",
-    "fit",
-    "load_fit",
-    "load_posterior",
-    "sample_posterior",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -59,6 +59,7 @@ class Fit:
     """Linearised, for each free element; infinite for those in an unidentified combination."""
     unidentified: Sequence[Ridge]
     converged: bool
+    model_warnings: Sequence[str]
     source: Source | None = None
 
     @property
@@ -81,10 +82,14 @@ class Fit:
         """The scenario with its fitted parameters."""
         if self.source is None or not isinstance(self.source.model, Scenario):
             raise ModelError("This fit holds no scenario. Apply it to yours with scenario.with_params(fit.params).")
-        model = self.source.model
-        return model.with_params(
-            {path: v for path, v in self.params.items() if path.rpartition(".")[0] in model.blocks}
-        )
+        model, values, changes = self.source.model, self.params, {}
+        for each in self.space.unknowns:
+            block, _, name = each.path.rpartition(".")
+            if each.name in values and block in model.blocks:
+                # A generic block may take its ports' units from the quantity that it was given.
+                stated = name in model[block].given_units and not each.start.ndim
+                changes[each.path] = f"{values[each.path]!r} {each.unit}" if stated else values[each.path]
+        return model.with_params(changes)
 
     @property
     def sse(self) -> float:
@@ -114,6 +119,7 @@ class Fit:
             *([] if self.converged else ["The descent ran out of steps. Raise steps=, or start from these values."]),
             *(f"{name} is stuck at its {side} bound." for name, side in self.at_bounds.items()),
             *map(str, self.unidentified),
+            *self.model_warnings,
             *(f"The fitted model fails to simulate {name}." for name in failed),
         ]
 

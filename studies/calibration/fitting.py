@@ -77,6 +77,7 @@ def fit(
         standard_errors=errors,
         unidentified=ridges,
         converged=best.converged,
+        model_warnings=problem.check(best.x),
         source=Source(model, fitted, held, options),
     )
 

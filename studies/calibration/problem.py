@@ -7,8 +7,9 @@ import numpy as np
 
 from twinloop.errors import ModelError
 from twinloop.fields import Array
+from twinloop.scenario import Scenario
 from twinloop.studies.calibration.experiments import Experiment, Free, Model, Series, series_of
-from twinloop.studies.calibration.predictors import Predictor, predictor_for
+from twinloop.studies.calibration.predictors import FunctionPredictor, Predictor
 from twinloop.studies.calibration.space import Space, Unknown
 
 _NUMBERS_AT_ONCE = 2**24
@@ -17,8 +18,19 @@ _NUMBERS_AT_ONCE = 2**24
 def predictors_for(
     model: Model | None, experiments: Sequence[Experiment], options: Mapping[str, Any]
 ) -> list[Predictor]:
-    """One predictor for each experiment."""
-    return [predictor_for(model if each.model is None else each.model, each, options) for each in experiments]
+    """The predictor that suits each experiment's model."""
+    predictors: list[Predictor] = []
+    for each in experiments:
+        own = model if each.model is None else each.model
+        if isinstance(own, Scenario):
+            from twinloop.studies.calibration.simulations import ScenarioPredictor  # It loads the compiler.
+
+            predictors.append(ScenarioPredictor(own, each, options))
+        elif callable(own):
+            predictors.append(FunctionPredictor(own, each))
+        else:
+            raise ModelError(f"The model of {each.name} must be a Scenario or a function, not {own!r:.60}.")
+    return predictors
 
 
 def space_of(predictors: Sequence[Predictor], free: Free, start: Mapping[str, Any]) -> Space:
@@ -73,12 +85,13 @@ class Problem:
         """Measured minus predicted, row by row."""
         return self.measured - self.predict(x)
 
-    def check(self, x: Array) -> None:
-        """Raise whatever stops the model at one point."""
+    def check(self, x: Array) -> list[str]:
+        """Raise whatever stops the model at one point, and return what it warns of."""
         for run in self._runs:
             run(self.space.values(x[None]), 1, True)
         if not np.isfinite(self.predict(x[None])).all():
             raise ModelError(f"The model gives NaN or infinity at {self.space.point(x)}. Choose another start.")
+        return list(dict.fromkeys(warning for each in self.predictors for warning in each.warnings))
 
 
 def split(series: Sequence[Series], values: Array) -> list[Array]:

@@ -49,7 +49,7 @@ def sample_posterior(
     variance lies at the fit's, and is worth `noise_prior_weight` samples.
 
     The chains are saved to `out` as they grow. `resume` takes a posterior or its file, and goes on to `iterations` in
-    all with that one's settings; a file is extended in place. Ctrl-C raises `Interrupted`, with the posterior in `.run`.
+    all with that one's settings; a file is extended in place. Ctrl-C raises `Interrupted`, whose `.run` holds it.
     """
     if not isinstance(fit, Fit) or fit.source is None:
         raise ModelError(

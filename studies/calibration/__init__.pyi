@@ -1,0 +1,15 @@
+from .designs import HInfinityDesign as HInfinityDesign
+from .designs import design_h_infinity as design_h_infinity
+from .designs import design_sliding_mode as design_sliding_mode
+from .experiments import Experiment as Experiment
+from .families import PlantFamily as PlantFamily
+from .families import plant_family as plant_family
+from .fits import Fit as Fit
+from .fits import load_fit as load_fit
+from .fitting import fit as fit
+from .limits import Limits as Limits
+from .posteriors import Posterior as Posterior
+from .posteriors import load_posterior as load_posterior
+from .sampling import ConvergenceWarning as ConvergenceWarning
+from .sampling import sample_posterior as sample_posterior
+from .step_test import guess_from_step as guess_from_step

@@ -1,0 +1,192 @@
+"""A scenario run through one experiment, for many trial points at once."""
+
+import functools
+import os
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import quantity
+from twinloop.blocks import Playback
+from twinloop.checking import check
+from twinloop.errors import ModelError
+from twinloop.fields import Array, Kind
+from twinloop.graph import Port
+from twinloop.scenario import Scenario
+from twinloop.signals import Signal
+from twinloop.solvers.simulation import Simulation, simulate
+from twinloop.studies.calibration.experiments import Experiment
+from twinloop.studies.calibration.predictors import FAILURES, Predictor, Runner
+from twinloop.studies.calibration.space import Unknown, bounded
+from twinloop.studies.sweeps.draws import Draws
+from twinloop.studies.sweeps.ensemble import Ensemble
+from twinloop.studies.sweeps.recipe import Recipe, is_structural, refuse_hardware
+
+_STATES = (Kind.STATE, Kind.MEMORY)
+_FREEABLE = (Kind.PARAM, Kind.TABLE, *_STATES)
+_WORTH_A_THREAD = 1e-3
+"""Seconds for one simulation, below which handing it over costs more than it gains."""
+
+
+class ScenarioPredictor(Predictor):
+    """Every trial runs with the same seed, so that noise inside the scenario does not roughen the cost."""
+
+    def __init__(self, scenario: Scenario, experiment: Experiment, options: Mapping[str, Any]) -> None:
+        super().__init__(experiment)
+        refuse_hardware(scenario)
+        self._options = options
+        self._scenario = _with_inputs(scenario.with_params(experiment.params), experiment.inputs)
+        self._graph = check(self._scenario)
+        self._outputs = {
+            path: self._graph.find(path, (Kind.OUTPUT, *_STATES), "compare measurements with")
+            for path in experiment.measured
+        }
+        for path, signal in experiment.measured.items():
+            self._check_shape(path, (len(signal), *self._outputs[path].shape))
+            if signal.time[0] < 0:
+                raise ModelError(
+                    f"{path} in {experiment.name} begins at {signal.time[0]:g} s, and a simulation at 0. "
+                    "Shift its times, as aligned() does for the columns of a file."
+                )
+
+    def has(self, path: str) -> bool:
+        block, _, name = path.rpartition(".")
+        return block in self._graph.nodes and name in self._graph.nodes[block].fields
+
+    def unit_of(self, path: str) -> str:
+        return super().unit_of(path) or self._outputs[path].unit
+
+    def unknown(self, path: str, bounds: Any, start: Any, owner: str) -> Unknown:
+        port = self._graph.find(path, _FREEABLE, "fit")
+        field, initial = port.field, port.field.kind in _STATES
+        if field.dtype.kind != "f" or field.derive or port.name in ("period", "first_hit"):
+            raise ModelError(f"Cannot fit {path}: it does not vary continuously. Compare fits at a few values of it.")
+        present = self._initial_value(port) if initial else getattr(port.node.block, port.name)
+        start = present if start is None else _number(port, start)
+        low, high = field.bounds if bounds is None else (_number(port, each) for each in bounds)
+        floor = max(field.bounds[0], 0.0) if field.positive else field.bounds[0]
+        return bounded(
+            path,
+            port.unit,
+            start if np.ndim(start) else np.full(np.shape(present), start),
+            np.maximum(low, floor),
+            np.minimum(high, field.bounds[1]),
+            positive=field.positive,
+            initial=initial,
+            owner=owner,
+        )
+
+    def _initial_value(self, port: Port) -> Any:
+        with Simulation(self._scenario, inputs=(), initial=self.experiment.initial, log=[], **self._options) as begun:
+            return begun[str(port)]
+
+    def _runner(self, unknowns: Sequence[Unknown], wanted: Mapping[str, str]) -> Runner:
+        measured = self.experiment.measured
+        times = np.unique(np.concatenate([each.time for each in measured.values()]))
+        logged = sorted({str(port) for port in self._outputs.values()})
+        recipe = Recipe(
+            self._scenario,
+            times[-1],
+            initial=self.experiment.initial,
+            scores=(),
+            log=logged,
+            log_times=times,
+            **self._options,
+        )
+        trials = _Trials(recipe, unknowns, {str(port): port.size * len(times) for port in self._outputs.values()})
+        readers = [
+            (
+                path,
+                str(port),
+                np.searchsorted(times, measured[path].time),
+                *self._conversion(path, port.unit or self.unit_of(path), wanted[path]),
+            )
+            for path, port in self._outputs.items()
+        ]
+
+        def run(values: Mapping[str, Array], count: int, strict: bool) -> dict[str, Array]:
+            traces = trials.run({each.path: values[each.name] for each in unknowns}, count, strict)
+            self.warnings = trials.warnings
+            return {
+                path: traces[name].reshape(count, len(times), -1)[:, rows].reshape(count, -1) * scale + shift
+                for path, name, rows, scale, shift in readers
+            }
+
+        return run
+
+
+class _Trials:
+    """Runs trial points in the lanes of an ensemble where the model has them, and else one by one on threads."""
+
+    def __init__(self, recipe: Recipe, unknowns: Sequence[Unknown], sizes: Mapping[str, int]) -> None:
+        self._recipe, self._sizes = recipe, sizes
+        self._states = {each.path for each in unknowns if each.initial}
+        self.warnings: Sequence[str] = ()
+        # An ensemble's members share their tables, so those can only differ between separate runs.
+        starts = {each.path: each.start[None] for each in unknowns if not is_structural(recipe.scenario, each.path)}
+        self._ensemble = Ensemble(recipe, starts, {})
+        self._ensemble.prepare(Draws(starts, np.zeros(1, int)))
+        self._in_lanes = self._ensemble.lanes > 1 and len(starts) == len(unknowns)
+        self._seconds_each = 0.0
+
+    def run(self, values: dict[str, Array], count: int, strict: bool) -> dict[str, Array]:
+        """A row of each logged signal for each trial, with NaN for one that fails unless `strict`."""
+        if self._in_lanes and not strict:
+            batch = self._ensemble.run(Draws(values, np.zeros(count, int)))
+            for rows in batch.traces.values():
+                rows[list(batch.failures)] = np.nan
+            return batch.traces
+        traces = {name: np.full((count, size), np.nan) for name, size in self._sizes.items()}
+        member = functools.partial(self._member, values, traces, strict)
+        if count > 1 and self._seconds_each > _WORTH_A_THREAD and not self._ensemble.needs_python:
+            list(_threads().map(member, range(count)))
+        else:
+            for k in range(count):
+                member(k)
+        return traces
+
+    def _member(self, values: dict[str, Array], traces: dict[str, Array], strict: bool, k: int) -> None:
+        recipe, began = self._recipe, time.thread_time()
+        try:
+            run = simulate(
+                recipe.scenario,
+                recipe.until,
+                solver=recipe.solver,
+                params={path: rows[k] for path, rows in values.items() if path not in self._states},
+                initial={**recipe.initial, **{path: values[path][k] for path in self._states}},
+                log=recipe.log,
+                log_times=recipe.log_times,
+                seed=recipe.seed,
+            )
+        except FAILURES:
+            if strict:
+                raise
+            return
+        for name, rows in traces.items():
+            rows[k] = run[name].values.ravel()
+        self._seconds_each = time.thread_time() - began
+        if strict:
+            self.warnings = run.warnings
+
+
+def _number(port: Port, value: Any) -> Any:
+    return quantity(port.field, value, str(port), port.unit)[0]
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """A sampler hands over a few trials every few milliseconds, so the threads are kept."""
+    return ThreadPoolExecutor(os.cpu_count(), "twinloop-calibration")
+
+
+def _with_inputs(scenario: Scenario, inputs: Mapping[str, Signal]) -> Scenario:
+    for port, signal in inputs.items():
+        known = ~np.isnan(signal.values.reshape(len(signal), -1)).any(axis=1)
+        recorded = Signal(signal.time[known], signal.values[known], signal.unit, held=signal.held)
+        name = "recorded_" + port.replace(".", "_")
+        scenario.disconnect(port)
+        scenario.add(**{name: Playback.of(recorded)}).connect(name, port)
+    return scenario
