@@ -67,6 +67,7 @@ class Field:
     finite: bool = True
     flat: bool = False
     warning: str = ""
+    typical: float = 0.0
 
     def __post_init__(self) -> None:
         self.dtype = np.dtype(self.dtype)
@@ -216,11 +217,15 @@ def Output(
     shape: ShapeSpec = (),
     dtype: Any = float,
     finite: bool = True,
+    typical: float = 0.0,
     doc: str = "",
     init: Literal[False] = False,
 ) -> Any:
-    """An output port. NaN or infinity in it stops the run, unless `finite` is False."""
-    return Field(Kind.OUTPUT, 0, unit, shape, dtype, doc, finite=finite)
+    """An output port. NaN or infinity in it stops the run, unless `finite` is False.
+
+    Give a `typical` size if it is far above 1, so that an algebraic loop can tell rounding near zero from a residual.
+    """
+    return Field(Kind.OUTPUT, 0, unit, shape, dtype, doc, finite=finite, typical=typical)
 
 
 def Inputs(ports: Callable[[Any], Mapping[str, Field]], *, flat: bool = False, init: Literal[False] = False) -> Any:

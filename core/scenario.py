@@ -82,7 +82,7 @@ class Scenario:
         return self
 
     def connect(self, source: str, *targets: str) -> Self:
-        """Wire an output to one or more inputs. A block's only output, or only input, needs no port name."""
+        """Wire an output to inputs. A bare block name means its only output or `y`, or its only required input."""
         if not targets:
             raise ModelError(f"connect({source!r}) needs an input to connect it to.")
         (output,) = self.ports(source, Kind.OUTPUT)
@@ -111,6 +111,9 @@ class Scenario:
                 raise ModelError(f"Cannot expose a port as {name!r}: the name is taken or not a plain word.")
             paths = [inner] if isinstance(inner, str) else list(inner)
             kind = self._kind(paths[0]) if len(paths) == 1 else Kind.INPUT
+            inputs = (f"{paths[0]}.{port}" for port in self._port_names(paths[0], Kind.INPUT))
+            if kind is Kind.OUTPUT and (loose := [each for each in inputs if self._is_loose(each)]):
+                raise ModelError(f"Cannot tell which port of {paths[0]} to expose as {name!r}. Name it, such as {loose[0]!r}.")
             found = tuple(port for path in paths for port in self.ports(path, kind))
             if wired := [port for port in found if port in self._wires]:
                 raise ModelError(f"Cannot expose {wired[0]}: it is already wired to {self._wires[wired[0]]}.")
@@ -184,7 +187,8 @@ class Scenario:
             name, choices = path, self._port_names(path, kind)
             if path in self._blocks and len(choices) > 1:
                 ports = ports_of(self._blocks[path], kind)
-                choices = [port for port in choices if ports[port].default is REQUIRED] or choices
+                main = [port for port in choices if ports[port].default is REQUIRED or (kind, port) == (Kind.OUTPUT, "y")]
+                choices = main or choices
             if len(choices) != 1:
                 advice = f"Name one of: {listing(f'{path}.{each}' for each in choices)}." if choices else ""
                 raise ModelError(f"{path} has {len(choices) or 'no'} {kind.value}s. {advice}".strip())
@@ -235,6 +239,11 @@ class Scenario:
             return list(ports_of(self._blocks[name], kind))
         paths = (path.rpartition(".") for path, (each, _) in self._exposed.items() if each is kind)
         return [port for owner, _, port in paths if owner == name]
+
+    def _is_loose(self, path: str) -> bool:
+        """Whether an input has no wire, and no exposed port that stands for it."""
+        own = (paths for port, (_, paths) in self._exposed.items() if "." not in port)
+        return not {*self._wires, *(each for paths in own for each in paths)}.issuperset(self.ports(path, Kind.INPUT))
 
     def _kind(self, path: str) -> Kind:
         name, _, port = path.rpartition(".")

@@ -177,11 +177,8 @@ class Environment(simpy.Environment):
         original = error.__cause__ if type(error.__cause__) is type(error) and error.__cause__ else error
         if isinstance(original, SimulationError):
             return original
-        frames = [
-            each
-            for each in traceback.extract_tb(original.__traceback__)
-            if not {"simpy", "solvers", "core"} & set(Path(each.filename).parts[-3:-1])
-        ]
+        libraries = (Path(simpy.__file__).parent, Path(__file__).parent, Path(inspect.getfile(TwinloopError)).parent)
+        frames = [each for each in traceback.extract_tb(original.__traceback__) if Path(each.filename).parent not in libraries]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         what = "stopped" if isinstance(original, TwinloopError) else f"raised {type(original).__name__}"
-        return SimulationError(f"The process {self._last} {what}{place} at t = {self.now:.9g} s: {original}")
+        return SimulationError(f"The process {self._names.get(self._active_proc, self._last)} {what}{place} at t = {self.now:.9g} s: {original}")

@@ -1,0 +1,74 @@
+"""The reference workloads, built from separate blocks."""
+
+from typing import Self
+
+import twinloop as tl
+from twinloop.blocks import Constant, Lag, Sine
+
+STEP, STEPS, LAGS, TAU = 1e-3, 10_000, 200, 0.05
+
+
+class Oscillator(tl.Block):
+    """x'' = 100·u − 6·x' − k·x − 50·x³."""
+
+    stiffness: tl.Param[float] = tl.Param(100.0)
+    u: float = tl.Input()
+    y: float = tl.Output()
+    x: float = tl.State()
+    v: float = tl.State()
+
+    def output(self, t: float) -> None:
+        self.y = self.x
+
+    def derivative(self, t: float, rate: Self) -> None:
+        rate.x = self.v
+        rate.v = 100 * self.u - 6 * self.v - self.stiffness * self.x - 50 * self.x**3
+
+
+class TextbookPid(tl.Block):
+    """u = clip(2·e + 5·∫e + 0.05·de/dt, −3, 3), written as a user would."""
+
+    reference: float = tl.Input()
+    measured: float = tl.Input()
+    u: float = tl.Output()
+    area: float = tl.Memory()
+    before: float = tl.Memory()
+
+    def output(self, t: float) -> None:
+        error = self.reference - self.measured
+        area = self.area + self.period * error
+        self.u = min(max(2 * error + 5 * area + (0.05 / self.period) * (error - self.before), -3.0), 3.0)
+
+    def update(self, t: float) -> None:
+        self.before = self.reference - self.measured
+        self.area += self.period * self.before
+
+
+class DividingLag(tl.Block):
+    """A lag as a user would write it, dividing at every stage."""
+
+    time_constant: tl.Param[float] = tl.Param(TAU)
+    u: float = tl.Input()
+    y: float = tl.Output()
+    x: float = tl.State()
+
+    def output(self, t: float) -> None:
+        self.y = self.x
+
+    def derivative(self, t: float, rate: Self) -> None:
+        rate.x = (self.u - self.x) / self.time_constant
+
+
+def pid_loop() -> tl.Scenario:
+    """W1: a 1 kHz PID makes a Duffing oscillator follow a sine."""
+    loop = tl.Scenario(sine=Sine(amplitude=1.0, frequency=0.5), pid=TextbookPid(period=STEP), plant=Oscillator())
+    return loop.connect("sine", "pid.reference").connect("plant", "pid.measured").connect("pid", "plant")
+
+
+def lag_chain(lag: type[tl.Block] = Lag, count: int = LAGS) -> tl.Scenario:
+    """W2: a unit step through lags in series, of which the last is `last`."""
+    names = ["step", *(f"lag{index}" for index in range(count - 1)), "last"]
+    chain = tl.Scenario(step=Constant(value=1.0), **{name: lag(time_constant=TAU) for name in names[1:]})
+    for source, target in zip(names, names[1:], strict=False):
+        chain.connect(source, target)
+    return chain
