@@ -185,6 +185,8 @@ class Model:
             lane_of[place.word - first :][: len(lanes)] = lanes
         for place in self.layout.stale.values():
             place.view(buffer)[...] = 1
+        for loop, own in self.layout.loops.items():
+            own["typical"].view(buffer)[...] = [port.field.typical for port in loop.torn for _ in range(port.size)]
         periods, first_hits = zip(*self.timings, strict=True) if self.timings else ((), ())
         values: dict[str, Any] = {
             "tick_rate": self.tick_rate,

@@ -12,6 +12,7 @@ from twinloop.ticks import reached
 _ALONE = 1e-3
 _IN_A_LOOP = 1e-7
 """Tolerances on the fractions. A wire's output may be part of an algebraic loop, which needs it far smoother."""
+_TYPICAL_STRESS = 1e7
 _LATE = 0.8
 """Rates use the temperature this far into a step: later than the middle to damp, earlier than the end not to lead."""
 
@@ -27,7 +28,7 @@ class HemWire(HemMaterial):
     applied_stress: float = Input("Pa", group="drive")
     applied_strain: float = Input("1", group="drive")
     by_stress: bool = Wired("applied_stress")
-    stress: float = Output("Pa")
+    stress: float = Output("Pa", typical=_TYPICAL_STRESS)
     strain: float = Output("1", doc="above the applied strain while the wire is slack")
     martensite: float = Output("1", doc="X₊ + X₋")
     started: bool = Memory(False)
@@ -49,7 +50,7 @@ class HemWire(HemMaterial):
 class _Heated(HemMaterial, JouleHeating):
     """The cells with their own temperature. The heating input is sampled at each hit, and held."""
 
-    stress: float = Output("Pa")
+    stress: float = Output("Pa", typical=_TYPICAL_STRESS)
     martensite: float = Output("1", doc="X₊ + X₋")
     wire_temperature: float = Memory(0.0, "K")
     lasting: float = Derived(doc="share of the heat released during a step that is still there at its end")

@@ -69,7 +69,9 @@ class LoopSolver(Part):
         if improved or not old < math.inf or (self.substitutions > 1 and new < math.inf):
             self.accept()
         self.iterations += 1
-        return self.perturb(0) if self.iterations < _MOST_ITERATIONS else self.give_up()
+        if self.iterations < _MOST_ITERATIONS:
+            return self.perturb(0)
+        return not self.is_within(_LOOSE, 1e-12) and self.give_up()  # Newton's method only creeps to a kink.
 
     def is_within(self, share: float, floor: float) -> bool:
         for j in range(len(self.guess)):

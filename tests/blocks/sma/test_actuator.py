@@ -70,16 +70,31 @@ def test_gold_at_a_finer_period_and_lattice(rig, gold, tau, tag):
     assert errors(run, gold, tag)[0] < 0.05
 
 
-@BOTH_RELAXATION_TIMES
-def test_gold_from_separate_blocks(supply, gold, tau, tag):
+@pytest.fixture(scope="module")
+def parts(supply):
     rig = tl.Scenario(supply=supply, wire=HemWire(), thermal=SmaThermal(), backbone=Backbone())
     rig.connect("supply", "thermal.voltage").connect("thermal.temperature", "wire.temperature")
     rig.connect("wire.martensite", "thermal.martensite")
-    rig.connect("wire.stress", "backbone").connect("backbone.strain", "wire.applied_strain")
-    run = tl.simulate(rig, 140.0, params={"wire.relaxation_time": tau}, log=["backbone.angle"])
+    return rig.connect("wire.stress", "backbone").connect("backbone.strain", "wire.applied_strain")
+
+
+@BOTH_RELAXATION_TIMES
+def test_gold_from_separate_blocks(parts, gold, tau, tag):
+    run = tl.simulate(parts, 140.0, params={"wire.relaxation_time": tau}, log=["backbone.angle"])
     rms, worst = errors(run, gold, tag, "backbone.angle")
     assert rms < 0.2
     assert worst < 1.2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_separate_blocks_agree_with_the_fused_one_at_random_parameters(parts, rig, seed):
+    rng = np.random.default_rng(seed)
+    drawn = {name: np.exp(rng.uniform(*np.log(bounds))) for name, bounds in BOUNDS.items()}
+    drawn["heating_gain"] = 4 * drawn["cooling_rate"]  # Hot enough to move.
+    params = {f"{block}.{name}": drawn[name] for block in parts for name in drawn if name in parts[block].fields}
+    fused = simulate(rig, 15.0, period=0.01, **drawn)["arm.angle"]
+    wired = tl.simulate(parts, 15.0, params=params, log=["backbone.angle"])["backbone.angle"].at(fused.time)
+    assert np.sqrt(np.mean((wired - fused.values) ** 2)) < 0.01 * fused.values.max() + 1e-6
 
 
 def test_random_parameters_converge_without_chatter(steps):
