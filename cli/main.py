@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 import twinloop
-from twinloop.cli import rig, run, sweep, viewing
+from twinloop.cli import fit, rig, run, sweep, viewing
 from twinloop.cli.errors import explain
 from twinloop.cli.printing import note
 
@@ -54,6 +54,7 @@ def _options(
 app.command("list")(run.list_scenarios)
 app.command()(run.run)
 app.command("sweep")(sweep.command)
+app.command()(fit.fit)
 app.command()(viewing.show)
 app.command()(viewing.plot)
 app.command()(viewing.export)

@@ -24,8 +24,8 @@ LIMITS: dict[str, Any] = {"lower": 0.0, "upper": 36.0, "unit": "V**2"}
 OPERATING_DEG = (26.0, 40.0, 52.0)
 WINDOW = 25.0
 BANDWIDTH = 2.0
-EFFORT = 1200.0
-"""V² for each radian of error."""
+EFFORTS = (150.0, 300.0, 600.0, 1200.0)
+"""What H∞ may command for a radian of error, in V². It gets the best of these, as the others get the best gains."""
 CHATTER_PRICE = 1.0
 """The degrees of error that one volt of change at every sample is worth."""
 TUNED = {
@@ -97,7 +97,11 @@ def run(job: Job) -> dict[str, Any]:
     draws, members, candidates = (20, 2, 30) if job.quick else (200, 5, 150)
     loops = {"pid": loop_with(PID(kp=170.0, ki=340.0, kd=5.0, filter_time=0.05, period=PERIOD, **LIMITS))}
     family = surveyed(loops["pid"], posterior, draws // 4, job.seed + 1)
-    design = design_h_infinity(family, PERIOD, effort=EFFORT, **LIMITS)
+    designs = {effort: design_h_infinity(family, PERIOD, effort=effort, **LIMITS) for effort in EFFORTS}
+    trials = {str(effort): loop_with(design.block) for effort, design in designs.items()}
+    tried = compare(trials, UNTIL, vary=posterior, members=members, measure=scores, seed=job.seed + 2)
+    effort = min(EFFORTS, key=lambda each: tried[str(each)].final["cost"].mean())
+    design = designs[effort]
     loops["sliding_mode"] = loop_with(design_sliding_mode(family, PERIOD, **LIMITS))
     loops["h_infinity"] = loop_with(design.block)
     common: dict[str, Any] = {"vary": posterior, "measure": scores, "seed": job.seed}
@@ -135,7 +139,7 @@ def run(job: Job) -> dict[str, Any]:
             "failed": len(study.failures),
             **{path.removeprefix("controller."): value for path, value in gains.get(name, {}).items()},
         }
-    figures["h_infinity"] |= {"gamma": design.gamma, "bandwidth_Hz": design.bandwidth}
+    figures["h_infinity"] |= {"effort": effort, "gamma": design.gamma, "bandwidth_Hz": design.bandwidth}
     best, second, _ = sorted(loops, key=lambda name: figures[name]["cost"])
     lead = results.difference(second, best, "cost")
     return figures | {

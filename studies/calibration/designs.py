@@ -17,6 +17,7 @@ _CREDIBLE = 0.95
 _PEAK_SENSITIVITY = 2.0
 _STEADY_ERROR = 1e-3
 _HALVINGS = 9
+_INSTANT = 20.0
 
 
 def design_sliding_mode(family: PlantFamily, period: float, **settings: Any) -> SlidingMode:
@@ -141,9 +142,13 @@ def _covering_weight(omega: Array, uncertainty: Array) -> Any:
 
 def _limited(controller: Any, period: float, crossover: float, settings: dict[str, Any]) -> LimitedController:
     """The sampled block. While it is limited, a Kalman gain keeps its state true to the command that was applied."""
-    from scipy.linalg import solve_discrete_are
+    import control
+    from scipy.linalg import schur, solve_discrete_are
 
-    sampled = controller.sample(period, method="tustin")
+    # An optimal controller has a pole near infinity, which sampling would turn into ringing. Make such states instant.
+    _, basis, slow = schur(controller.A, sort=lambda real, imaginary: math.hypot(real, imaginary) * period < _INSTANT)
+    ordered = control.similarity_transform(controller, basis.T)
+    sampled = control.modred(ordered, list(range(slow, controller.nstates)), "matchdc").sample(period, method="tustin")
     a, b, c, size = sampled.A, sampled.B, sampled.C, np.abs(controller(1j * crossover)) ** 2
     spread = solve_discrete_are(a.T, c.T, b @ b.T / size, np.eye(1))
     tracking = a @ spread @ c.T / (c @ spread @ c.T + 1)

@@ -1,0 +1,176 @@
+"""`twinloop fit` for a scenario's parameters: least squares, then the posterior, then a report."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import twinloop as tl
+from twinloop.cli.fit import Reader, column
+from twinloop.cli.options import parse_value
+from twinloop.cli.printing import note
+from twinloop.cli.sources import open_source
+from twinloop.errors import ModelError, suggest
+from twinloop.results.files import check_free
+from twinloop.scenarios.job import Job, apply_settings
+from twinloop.studies.calibration import ConvergenceWarning, Experiment, Fit, Posterior
+
+_DEFAULTS: dict[str, Any] = {
+    "iterations": 20_000,
+    "chains": 4,
+    "errors": "auto",
+    "sample": "",
+    "resume": "",
+    "starts": 4,
+    "steps": 200,
+    "holdout": 0.25,
+    "hold_inputs": False,
+}
+_QUICK = {"iterations": 2_000, "starts": 1}
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """The column of each port."""
+
+    reader: Reader
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+    @classmethod
+    def parse(cls, reader: Reader, inputs: Sequence[str], outputs: Sequence[str]) -> Self:
+        """From COL=PORT, or COL alone where the heading is the port's path, as in twinloop's own logs."""
+        found: list[dict[str, str]] = [{}, {}]
+        for ports, texts in zip(found, (inputs, outputs), strict=True):
+            for text in texts:
+                heading, _, port = (part.strip() for part in text.rpartition("="))
+                if port in ports:
+                    raise ModelError(f"Two columns are given for {port}. Keep one.")
+                ports[port] = heading or port
+        return cls(reader, *found)
+
+    def experiment(self, path: Path, name: str, initial: Mapping[str, Any], held: bool, job: Job) -> Experiment:
+        """With inputs, time starts at the first row. Without, it is the scenario's, and rows before 0 are left out."""
+        data = self.reader.read(path)
+        inputs, outputs = (
+            {port: data[column(data, key)] for port, key in each.items()} for each in (self.inputs, self.outputs)
+        )
+        begin = min(each.time[0] for each in (*inputs.values(), *outputs.values())) if inputs else 0.0
+        for port, signal in (inputs | outputs).items():
+            warning = f"The column for {port} has no unit, so it is taken to be in the port's. To say, give --unit."
+            if not signal.unit and warning not in job.warnings:
+                job.warnings.append(warning)
+        return Experiment(
+            {port: tl.Signal(each.time - begin, each.values, each.unit).between(0) for port, each in outputs.items()},
+            inputs={
+                port: tl.Signal(each.time - begin, each.values, each.unit, held=held) for port, each in inputs.items()
+            },
+            initial=initial,
+            name=name,
+        )
+
+
+def _bounds(texts: Sequence[str]) -> dict[str, tuple[Any, Any] | None]:
+    if not texts:
+        raise ModelError("Name what to fit, such as --free arm.cooling_rate=0.1:6.")
+    free: dict[str, tuple[Any, Any] | None] = {}
+    for text in texts:
+        path, given, span = (part.strip() for part in text.partition("="))
+        low, _, high = (part.strip() for part in span.partition(":"))
+        if (given and not (low and high)) or path in free:
+            raise ModelError(f"Cannot use --free {text!r}. Name each once, like --free 'arm.offset=1 mm:3 mm'.")
+        free[path] = (parse_value(low), parse_value(high)) if given else None
+    return free
+
+
+def _settings(given: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    settings = dict(defaults)
+    for name, text in given.items():
+        if name not in defaults:
+            raise ModelError(f"A scenario's fit has no option {name!r}. {suggest(name, defaults)}")
+        kind = type(defaults[name])
+        settings[name] = text if kind is str else parse_value(text)
+        if type(settings[name]) not in (kind, int if kind is float else kind):
+            raise ModelError(f"--option {name} must be of type {kind.__name__}, not {text!r}.")
+    return settings
+
+
+def fit_scenario(
+    model: str,
+    wiring: Wiring,
+    files: Sequence[Path],
+    test: Sequence[Path],
+    free: Sequence[str],
+    options: Mapping[str, str],
+    job: Job,
+) -> dict[str, Any]:
+    """`--set` gives the fixed values and the starts. Without test files, the end of each record is held out."""
+    settings = _settings(options, _DEFAULTS | (_QUICK if job.quick else {}) | ({"holdout": 0.0} if test else {}))
+    bounds = _bounds(free)
+    for name in ("fit.h5", "posterior.h5", "report.html"):
+        check_free(job.out / name, overwrite=job.overwrite)
+    scenario, initial = apply_settings(open_source(model).build(), job.params)
+    start = {path: initial.pop(path) for path in list(initial) if path in bounds}
+    distinct = len({each.name for each in (*files, *test)}) == len(files) + len(test)
+    train, held = (
+        [
+            wiring.experiment(path, path.name if distinct else str(path), initial, settings["hold_inputs"], job)
+            for path in each
+        ]
+        for each in (files, test)
+    )
+    with job.progress("Least squares", settings["starts"] + 1) as report:
+        chosen = {name: settings[name] for name in ("holdout", "starts", "steps")}
+        fit = tl.fit(scenario, train, bounds, start=start, test=held, seed=job.seed, progress=report, **chosen)
+    fit.save(job.out / "fit.h5", overwrite=job.overwrite)
+    job.warnings += fit.warnings
+    figures = {
+        "values": fit.values,
+        "units": {each.name: each.unit for each in fit.space.unknowns},
+        "standard_errors": fit.standard_errors,
+        "sse_initial": fit.sse_initial,
+        "sse_fitted": fit.sse,
+        "rms": fit.rms,
+        "test_rms": fit.test_rms,
+    }
+    if not settings["iterations"]:
+        fit.report(job.out / "report.html", overwrite=job.overwrite)
+        return figures
+    posterior = _sample(fit, settings, job)
+    limits = posterior.predict(seed=job.seed)
+    posterior.report(job.out / "report.html", limits, overwrite=job.overwrite)
+    return figures | {
+        "interval_95": {name: list(posterior.interval(name)) for name in posterior.chains},
+        "iterations": posterior.iterations,
+        "max_rhat": max(posterior.rhat.values()),
+        "min_ess": min(posterior.ess.values()),
+        "converged": posterior.converged,
+        "observation_coverage": {f"{each.experiment}: {each.output}": each.coverage for each in limits},
+    }
+
+
+def _sample(fit: Fit, settings: Mapping[str, Any], job: Job) -> Posterior:
+    out = job.out / "posterior.h5"
+    try:
+        with (
+            job.progress("Sampling", settings["iterations"]) as report,
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
+            posterior = tl.sample_posterior(
+                fit,
+                settings["iterations"],
+                free=settings["sample"].replace(",", " ").split() or None,
+                errors=settings["errors"],
+                chains=settings["chains"],
+                seed=job.seed,
+                out=out,
+                overwrite=job.overwrite,
+                resume=settings["resume"] or None,
+                progress=report,
+            )
+    except tl.Interrupted:
+        note(f"The samples so far are kept. To go on, repeat the command with a new --out and --option resume={out}")
+        raise
+    job.warnings += posterior.warnings
+    return posterior
