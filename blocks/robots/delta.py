@@ -128,7 +128,7 @@ class DeltaInverseDynamics(DeltaMechanism):
         linkage = self.prepared_linkage()
         pose = pose_at_angles(linkage, load(self.angles))
         speeds, accelerations, force = load(self.speeds), load(self.accelerations), load(self.force)
-        torques = joint_torques(linkage, self.inertia(0.0), pose, speeds, accelerations, force)
+        torques = joint_torques(linkage, self.prepared_inertia(), pose, speeds, accelerations, force)
         finite = math.isfinite(torques[0] + torques[1] + torques[2])
         self.status = status_of(linkage, pose)
         self.holding = not (pose.exists and finite and parallel_measure(linkage, pose) >= SINGULAR_BELOW)

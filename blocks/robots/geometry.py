@@ -123,7 +123,7 @@ class DeltaMechanism(DeltaGeometry):
 
     arm_mass: Param[float] = Param(0.8, "kg", bounds=_NOT_NEGATIVE, doc="of each arm, a uniform bar")
     rod_mass: Param[float] = Param(0.3, "kg", bounds=_NOT_NEGATIVE, doc="of each leg's pair of rods")
-    platform_mass: Param[float] = Param(1.0, "kg", bounds=_NOT_NEGATIVE)
+    platform_mass: Param[float] = Param(1.0, "kg", positive=True)
     payload: Param[float] = Param(0.0, "kg", bounds=_NOT_NEGATIVE)
     gear_ratio: Param[float] = Param(20.0, positive=True)
     rotor_inertia: Param[float] = Param(1e-4, "kg*m**2", positive=True)
@@ -131,18 +131,27 @@ class DeltaMechanism(DeltaGeometry):
     coulomb_friction: Param[float] = Param(0.3, "N*m", bounds=_NOT_NEGATIVE, doc="at the joint")
     coulomb_speed: Param[float] = Param(0.05, "rad/s", positive=True, doc="over which Coulomb friction builds up")
     gravity: Param[float] = Param(9.81, "m/s**2")
+    lumped: Array = Derived(shape=len(Inertia._fields))
 
-    def inertia(self, hand_mass: float) -> Inertia:
-        """The lumped masses, with that of a hand which moves with the platform in x and y."""
+    def prepare(self) -> None:
+        super().prepare()
+        for i, value in enumerate(self.inertia()):
+            self.lumped[i] = value
+
+    def prepared_inertia(self) -> Inertia:
+        lumped = self.lumped
+        return Inertia(lumped[0], lumped[1], lumped[2], lumped[3], lumped[4], lumped[5], lumped[6])
+
+    def inertia(self) -> Inertia:
         carried = self.platform_mass + self.payload + 1.5 * self.rod_mass
         return Inertia(
             self.gear_ratio**2 * self.rotor_inertia + (self.arm_mass / 3 + self.rod_mass / 2) * self.arm_length**2,
-            (carried + hand_mass, carried + hand_mass, carried),
+            carried,
             carried * self.gravity,
             (self.arm_mass + self.rod_mass) * self.arm_length * self.gravity / 2,
             self.viscous_friction,
             self.coulomb_friction,
-            self.coulomb_speed,
+            1.0 / self.coulomb_speed,
         )
 
 

@@ -16,6 +16,7 @@ from twinloop.blocks.robots.vectors import (
     cross,
     dot,
     invert,
+    multiply,
     scale,
     subtract,
 )
@@ -106,12 +107,12 @@ def rods(linkage: Linkage, pose: Pose) -> Triad:
 
 def levers(linkage: Linkage, pose: Pose) -> Vector:
     """bᵢ = sᵢ·∂Eᵢ/∂qᵢ, which is zero when leg i is stretched or folded."""
-    links = rods(linkage, pose)
-    return (
-        dot(links[0], _swing(linkage, pose, 0)),
-        dot(links[1], _swing(linkage, pose, 1)),
-        dot(links[2], _swing(linkage, pose, 2)),
-    )
+    return _along_swing(linkage, pose, _beyond_shoulders(linkage, pose), pose.position[2])
+
+
+def platform_velocity(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
+    """ṗ = J·q̇."""
+    return combine(invert(rods(linkage, pose)), multiply(levers(linkage, pose), speeds))
 
 
 def jacobian_columns(linkage: Linkage, pose: Pose) -> Triad:
@@ -120,15 +121,19 @@ def jacobian_columns(linkage: Linkage, pose: Pose) -> Triad:
     return scale(inverse[0], b[0]), scale(inverse[1], b[1]), scale(inverse[2], b[2])
 
 
-def drift(linkage: Linkage, pose: Pose, speeds: Vector, velocity: Vector) -> Vector:
+def bends(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
+    """wᵢ in sᵢ·p̈ − bᵢ·q̈ᵢ = wᵢ, which says that rod i keeps its length."""
+    velocity = platform_velocity(linkage, pose, speeds)
+    along_arms = add(multiply(_beyond_shoulders(linkage, pose), pose.cos), scale(pose.sin, pose.position[2]))
+    following = _along_swing(linkage, pose, _outward(linkage, velocity), velocity[2])
+    turning = multiply(speeds, subtract(scale(following, 2.0), scale(multiply(along_arms, speeds), linkage.arm)))
+    square = dot(velocity, velocity)
+    return subtract(turning, (square, square, square))
+
+
+def drift(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
     """a₀ in p̈ = J·q̈ + a₀: the platform's acceleration while the joints keep their speeds."""
-    links = rods(linkage, pose)
-    bends = (
-        _bend(linkage, pose, 0, links[0], speeds[0], velocity),
-        _bend(linkage, pose, 1, links[1], speeds[1], velocity),
-        _bend(linkage, pose, 2, links[2], speeds[2], velocity),
-    )
-    return combine(invert(links), bends)
+    return combine(invert(rods(linkage, pose)), bends(linkage, pose, speeds))
 
 
 def serial_measure(linkage: Linkage, pose: Pose) -> float:
@@ -171,16 +176,18 @@ def _elbows(linkage: Linkage, cos: Vector, sin: Vector) -> Triad:
     )
 
 
-def _swing(linkage: Linkage, pose: Pose, leg: int) -> Vector:
-    """The elbow's velocity for a unit joint speed."""
-    return _in_leg_plane(linkage, leg, -linkage.arm * pose.sin[leg], linkage.arm * pose.cos[leg])
+def _outward(linkage: Linkage, a: Vector) -> Vector:
+    """A vector's part along each leg's azimuth."""
+    return add(scale(linkage.cos, a[0]), scale(linkage.sin, a[1]))
 
 
-def _bend(linkage: Linkage, pose: Pose, leg: int, rod: Vector, speed: float, velocity: Vector) -> float:
-    """The terms in the second derivative of a rod's squared length that no acceleration causes."""
-    arm = _in_leg_plane(linkage, leg, linkage.arm * pose.cos[leg], linkage.arm * pose.sin[leg])
-    relative = subtract(velocity, scale(_swing(linkage, pose, leg), speed))
-    return -dot(rod, arm) * speed * speed - dot(relative, relative)
+def _beyond_shoulders(linkage: Linkage, pose: Pose) -> Vector:
+    return subtract(_outward(linkage, pose.position), (linkage.radius, linkage.radius, linkage.radius))
+
+
+def _along_swing(linkage: Linkage, pose: Pose, outward: Vector, down: float) -> Vector:
+    """A vector's product with each elbow's velocity at unit joint speed."""
+    return scale(subtract(scale(pose.cos, down), multiply(pose.sin, outward)), linkage.arm)
 
 
 def _signed_volume(joints: Triad, point: Vector) -> float:

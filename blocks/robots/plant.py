@@ -5,18 +5,17 @@ from typing import Self
 
 import numpy as np
 
-from twinloop.blocks.robots.dynamics import joint_accelerations, platform_acceleration
+from twinloop.blocks.robots.dynamics import forward_dynamics, joint_torques
 from twinloop.blocks.robots.geometry import DeltaMechanism
 from twinloop.blocks.robots.kinematics import (
     SINGULAR_BELOW,
-    Pose,
-    jacobian_columns,
     joint_margin,
     parallel_measure,
+    platform_velocity,
     pose_at_angles,
     pose_at_point,
 )
-from twinloop.blocks.robots.vectors import Vector, combine, load, store
+from twinloop.blocks.robots.vectors import ZERO, Vector, load, scale, store, subtract
 from twinloop.errors import SimulationError
 from twinloop.fields import Array, Input, Output, Param, State, Wired
 
@@ -41,6 +40,7 @@ class DeltaRobot(DeltaMechanism):
     position: Array = Output("m", shape=3)
     velocity: Array = Output("m/s", shape=3)
     handle_force: Array = Output("N", shape=3, doc="`force`, less what accelerates `hand_mass`")
+    parallel: float = Output(doc="from 0, with the rods in one plane, to 1")
     q: Array = State(0.0, "rad", shape=3)
     speeds: Array = State(0.0, "rad/s", shape=3)
     lagged: Array = State(0.0, "N*m", shape=3, doc="the servos' torques, if they lag")
@@ -49,6 +49,12 @@ class DeltaRobot(DeltaMechanism):
         super().check()
         self.require_reach("initial_position")
 
+    def holding_torques(self) -> Vector:
+        """G(q) at the initial position: what a controller's integral should start at, so that the robot does not sag."""
+        linkage = self.linkage()
+        pose = pose_at_point(linkage, load(self.initial_position))
+        return joint_torques(linkage, self.inertia(), pose, ZERO, ZERO, ZERO)
+
     def start(self) -> None:
         store(self.q, pose_at_point(self.prepared_linkage(), load(self.initial_position)).angles)
 
@@ -56,45 +62,44 @@ class DeltaRobot(DeltaMechanism):
         linkage, step = self.prepared_linkage(), self.encoder_step
         pose = pose_at_angles(linkage, load(self.q))
         store(self.position, pose.position)
-        store(self.velocity, combine(jacobian_columns(linkage, pose), load(self.speeds)))
+        store(self.velocity, platform_velocity(linkage, pose, load(self.speeds)))
+        self.parallel = parallel_measure(linkage, pose)
         for leg in range(3):
             self.angles[leg] = step * np.rint(self.q[leg] / step) if step > 0.0 else self.q[leg]
         store(self.handle_force, load(self.force))
         if self.in_hand:
-            acceleration = self.handle_acceleration()
+            acceleration = self.accelerations()[1]
             self.handle_force[0] -= self.hand_mass * acceleration[0]
             self.handle_force[1] -= self.hand_mass * acceleration[1]
 
     def derivative(self, t: float, rate: Self) -> None:
         store(rate.q, load(self.speeds))
-        store(rate.speeds, self.accelerations(pose_at_angles(self.prepared_linkage(), load(self.q))))
-        for leg in range(3):
-            rate.lagged[leg] = (self.clipped(leg) - self.lagged[leg]) / self.torque_lag if self.torque_lag else 0.0
+        store(rate.speeds, self.accelerations()[0])
+        store(
+            rate.lagged,
+            scale(subtract(self.clipped(), load(self.lagged)), 1 / self.torque_lag) if self.torque_lag else ZERO,
+        )
 
-    def guard(self, t: float) -> float:
-        linkage = self.prepared_linkage()
-        pose = pose_at_angles(linkage, load(self.q))
-        return min(joint_margin(linkage, pose.angles), parallel_measure(linkage, pose) - SINGULAR_BELOW)
-
-    def reset(self, t: float) -> None:
-        if not self.lowest_angle <= self.q[0] <= self.highest_angle:
-            raise SimulationError("Leg 0 left its joint range. Check the path, the load and the controller.")
-        if not self.lowest_angle <= self.q[1] <= self.highest_angle:
-            raise SimulationError("Leg 1 left its joint range. Check the path, the load and the controller.")
-        if not self.lowest_angle <= self.q[2] <= self.highest_angle:
+    def max_step(self, t: float) -> float:
+        """Checks the pose before each step. A guard would locate the instant, but double the cost of every run."""
+        if joint_margin(self.prepared_linkage(), load(self.q)) < 0.0:
+            if not self.lowest_angle <= self.q[0] <= self.highest_angle:
+                raise SimulationError("Leg 0 left its joint range. Check the path, the load and the controller.")
+            if not self.lowest_angle <= self.q[1] <= self.highest_angle:
+                raise SimulationError("Leg 1 left its joint range. Check the path, the load and the controller.")
             raise SimulationError("Leg 2 left its joint range. Check the path, the load and the controller.")
-        raise SimulationError("The rods came into one plane, where they cannot hold the platform. Check the path.")
+        if self.parallel < SINGULAR_BELOW:
+            raise SimulationError("The rods came into one plane, where they cannot hold the platform. Check the path.")
+        return math.inf
 
-    def clipped(self, leg: int) -> float:
-        torque: float = self.torques[leg]
-        return min(max(torque, -self.torque_limit), self.torque_limit)
+    def clipped(self) -> Vector:
+        limit, (first, second, third) = self.torque_limit, load(self.torques)
+        return min(max(first, -limit), limit), min(max(second, -limit), limit), min(max(third, -limit), limit)
 
-    def accelerations(self, pose: Pose) -> Vector:
-        torques = load(self.lagged) if self.torque_lag else (self.clipped(0), self.clipped(1), self.clipped(2))
-        inertia = self.inertia(self.hand_mass)
-        return joint_accelerations(self.prepared_linkage(), inertia, pose, load(self.speeds), torques, load(self.force))
-
-    def handle_acceleration(self) -> Vector:
-        linkage = self.prepared_linkage()
-        pose = pose_at_angles(linkage, load(self.q))
-        return platform_acceleration(linkage, pose, load(self.speeds), self.accelerations(pose))
+    def accelerations(self) -> tuple[Vector, Vector]:
+        """Of the joints and of the platform."""
+        linkage, torques = self.prepared_linkage(), load(self.lagged) if self.torque_lag else self.clipped()
+        pose, hand_mass = pose_at_angles(linkage, load(self.q)), self.hand_mass if self.in_hand else 0.0
+        return forward_dynamics(
+            linkage, self.prepared_inertia(), pose, load(self.speeds), torques, load(self.force), hand_mass
+        )

@@ -58,3 +58,11 @@ def invert(rows: Triad) -> Triad:
     determinant = dot(rows[0], first)
     factor = 1.0 / determinant if abs(determinant) > 1e-300 else 0.0
     return scale(first, factor), scale(cross(rows[2], rows[0]), factor), scale(cross(rows[0], rows[1]), factor)
+
+
+def solve_symmetric(diagonal: Vector, opposite: Vector, right: Vector) -> Vector:
+    """Solve a positive definite system. `opposite[i]` is the entry whose row and column are both other than i."""
+    (a, b, c), (d, e, f) = diagonal, opposite
+    xy, xz, yz = d * e - c * f, d * f - b * e, e * f - a * d
+    cofactors = (b * c - d * d, xy, xz), (xy, a * c - e * e, yz), (xz, yz, a * b - f * f)
+    return scale(project(cofactors, right), 1.0 / dot((a, f, e), cofactors[0]))

@@ -1,0 +1,70 @@
+"""NARX identification: speed beside SysIdentPy, and free-run errors on three public benchmarks.
+
+`python benchmarks/identification.py speed`, or a benchmark's name, runs only that part.
+"""
+
+import sys
+
+from harness import SHARED, best_times, pin_to_one_core, report
+
+pin_to_one_core()
+
+import grey_boxes  # noqa: E402
+import numpy as np  # noqa: E402
+from public_records import BENCHMARKS  # noqa: E402
+
+import twinloop as tl  # noqa: E402
+from twinloop.studies.identification import Lags, Polynomial, Recording, free_run, identify  # noqa: E402
+
+
+def speed() -> None:
+    """Both choose 15 of the 165 cubic terms in four lags, from 20,000 Silverbox samples, by forward regression."""
+    from sysidentpy import basis_function, model_structure_selection, parameter_estimation
+
+    whole = BENCHMARKS["silverbox"](SHARED).train
+    record = Recording(whole.inputs[1:], whole.outputs[:-1], whole.period)  # SysIdentPy's lags begin at 1.
+    train, fresh = record[:20_000], record[20_000:25_000]
+    peer = model_structure_selection.FROLS(
+        ylag=4,
+        xlag=4,
+        order_selection=False,
+        n_terms=15,
+        estimator=parameter_estimation.LeastSquares(),
+        basis_function=basis_function.Polynomial(degree=3),
+    )
+
+    def fit():
+        return identify(train, method=Polynomial(3, terms=15, refinement=0), lags=Lags(4, 4), validation=fresh).model
+
+    times = best_times({"ours": fit, "peer": lambda: peer.fit(X=train.inputs, y=train.outputs)}, rounds=3)
+    report("NARX fit against SysIdentPy", f"{times['peer'] / times['ours']:.1f}x ({times['ours'] * 1e3:.0f} ms)", "2x")
+    model = fit()
+    runs = {"ours": lambda: free_run(model, fresh), "peer": lambda: peer.predict(X=fresh.inputs, y=fresh.outputs[:4])}
+    times = best_times(runs, rounds=10)
+    ours, theirs = (1e3 * np.sqrt(np.mean((run() - fresh.outputs) ** 2)) for run in runs.values())
+    each = f"{times['ours'] / len(fresh) * 1e9:.0f} ns a sample; errors {ours:.2f} and {theirs:.2f} mV"
+    report("NARX free run against SysIdentPy", f"{times['peer'] / times['ours']:.0f}x ({each})", "50x")
+
+
+def accuracy(name: str) -> None:
+    """Each method's test errors. The star marks the one that validation chose."""
+    benchmark, results = BENCHMARKS[name](SHARED), []
+    target = "polynomial NARX {:.3g}, best {:.3g}".format(*benchmark.published)
+    for method in ("linear", benchmark.polynomial, "blend", "winner", "lssvm", "neural"):
+        found = identify(benchmark.train, method=method, **benchmark.options)
+        try:
+            errors = " / ".join(f"{error:.3g}" for error in benchmark.errors(found.model)) + f" {benchmark.unit}"
+        except tl.SimulationError:
+            errors = "diverged"
+        results.append((found.best, errors))
+    least = min(trial.error for trial, _ in results)
+    for trial, errors in results:
+        report(f"{name}, {trial.method}{' *' * (trial.error == least)}", errors, target)
+    if name in grey_boxes.MODELS:
+        error = grey_boxes.error_on(name, grey_boxes.fit_plant(name, benchmark), benchmark.tests[0], benchmark.start)
+        report(f"{name}, grey box", f"{benchmark.factor * error:.3g} {benchmark.unit}", target)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["speed", *BENCHMARKS]:
+        speed() if part == "speed" else accuracy(part)

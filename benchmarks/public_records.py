@@ -1,0 +1,63 @@
+"""Three public identification benchmarks with their published splits, and the settings that twinloop uses on them.
+
+The settings come from the training records and from what each plant is. The test records are only scored.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import twinloop as tl
+from twinloop.blocks import Narx
+from twinloop.studies.identification import Folds, Lags, Polynomial, Recording, free_run_error
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    train: Recording
+    tests: list[Recording]
+    start: int
+    """How many samples of a test record may set the state."""
+    unit: str
+    factor: float
+    """From the record's unit to `unit`."""
+    published: tuple[float, float]
+    """Polynomial NARX, and the best of any method, on the first test record."""
+    polynomial: Polynomial
+    options: dict[str, Any]
+
+    def errors(self, model: Narx) -> list[float]:
+        return [self.factor * free_run_error(model, test, self.start)[0] for test in self.tests]
+
+
+def cascaded_tanks(shared: Path) -> Benchmark:
+    """The training record is short, and its level stops at 10 V."""
+    data = tl.read(shared / "data/cascaded-tanks/dataBenchmark.csv")
+    train, test = (Recording(data.values(f"u{part}"), data.values(f"y{part}"), 4.0) for part in ("Est", "Val"))
+    options = {
+        "lags": [Lags(order, order) for order in (2, 3, 5, 8)],
+        "limits": (-np.inf, 10.0),
+        "validation": Folds(4),
+    }
+    return Benchmark(train, [test], 50, "V", 1.0, (0.413, 0.191), Polynomial(most_terms=15), options)
+
+
+def silverbox(shared: Path) -> Benchmark:
+    """The tests are the multisine, the full arrow, and the arrow without extrapolation."""
+    data = tl.read(shared / "data/silverbox/SNLS80mV.mat")
+    whole = Recording(data.values("V1"), data.values("V2"), 1 / 610.35)
+    tests = [whole[105712:127400], whole[100:40575], whole[100:32100]]
+    return Benchmark(whole[40650:105712], tests, 50, "mV", 1e3, (0.640, 0.301), Polynomial(), {"lags": Lags(3, 4, 0)})
+
+
+def emps(shared: Path) -> Benchmark:
+    """A sliding mass. Its training record repeats one motion, so validation cannot expose a model that is too rich."""
+    files = (tl.read(shared / f"data/emps/DATA_EMPS{part}.mat") for part in ("", "_PULSES"))
+    train, test = (Recording(data.values("vir"), data.values("qm"), 1e-3) for data in files)
+    options = {"lags": Lags(2, 1, form="integrating", friction=0.01)}
+    return Benchmark(train, [test], 20, "mm", 1e3, (5.17, 2.64), Polynomial(degree=2, affine=True), options)
+
+
+BENCHMARKS = {"cascaded-tanks": cascaded_tanks, "silverbox": silverbox, "emps": emps}

@@ -1,0 +1,15 @@
+from .animation import animate as animate
+from .calibration import fit_geometry as fit_geometry
+from .calibration import rod_errors as rod_errors
+from .force_maps import ForceMap as ForceMap
+from .force_maps import force_map as force_map
+from .kinematics import Status as Status
+from .kinematics import forward_kinematics as forward_kinematics
+from .kinematics import inverse_kinematics as inverse_kinematics
+from .kinematics import jacobian as jacobian
+from .kinematics import pose_status as pose_status
+from .paths import check_path as check_path
+from .plots import plot_ellipses as plot_ellipses
+from .plots import plot_ellipsoids as plot_ellipsoids
+from .plots import plot_workspace as plot_workspace
+from .servo import servo_loop as servo_loop

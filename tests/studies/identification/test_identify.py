@@ -1,0 +1,163 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import twinloop as tl
+from twinloop.studies.identification import (
+    Blend,
+    Lags,
+    Linear,
+    LsSvm,
+    Neural,
+    Polynomial,
+    Recording,
+    Winner,
+    free_run,
+    free_run_error,
+    identify,
+    identify_inverse,
+    one_step,
+)
+
+
+def recorded(step, seed, samples=2000, inputs=1, outputs=1):
+    """y(k) = step(y(k−1), u(k−1)) for a uniform random input."""
+    u, y = np.random.default_rng(seed).uniform(-1, 1, (samples, inputs)), np.zeros((samples, outputs))
+    for k in range(1, samples):
+        y[k] = step(y[k - 1], u[k - 1])
+    return Recording(u, y, period=0.1)
+
+
+def rational(y, u):
+    return y / (1 + y * y) + u**3
+
+
+def coupled(y, u):
+    return 0.5 * y[0] - 0.2 * y[1] * u[0] + u[1], 0.3 * y[1] + u[0] * u[1] + 0.1 * y[0] + 2
+
+
+@pytest.mark.parametrize(
+    ("method", "least", "most"),
+    [
+        (Linear(refinement=0), 0.33, 0.39),
+        (Winner(sigma=0.5), 0.1, 0.25),
+        (Blend(antibodies=50, sigma=0.25), 0, 0.07),
+        (LsSvm(landmarks=60, gammas=[1e6]), 0, 0.03),
+        (Neural(hidden=[8], starts=1, refinement=2), 0, 0.03),
+    ],
+)
+def test_each_method_learns_a_rational_plant(method, least, most):
+    model, fresh = (
+        identify(recorded(rational, 0), method=method, lags=Lags(1, 1), validation=0.2).model,
+        recorded(rational, 1),
+    )
+    assert least < np.sqrt(np.mean((one_step(model, fresh) - fresh.outputs) ** 2)) / fresh.outputs.std() < most
+    assert free_run_error(model, fresh) / fresh.outputs.std() < 1.3 * most
+
+
+@pytest.mark.parametrize("form", ["lags", "differences"])
+def test_a_polynomial_plant_with_two_inputs_and_outputs_is_recovered_from_several_records(form):
+    *train, fresh = (recorded(coupled, seed, 300, 2, 2) for seed in range(3))
+    found = identify(train, method=["linear", "polynomial"], lags=[Lags(1, 1, form=form), Lags(2, 2, form=form)])
+    assert (found.best.method, found.best.regressors.outputs, len(found.trials)) == ("polynomial", 1, 4)
+    assert free_run_error(found.model, fresh).max() < 1e-8
+    assert str(found).splitlines()[1].startswith("* polynomial")
+
+
+@pytest.mark.parametrize(
+    "method", [Winner(epochs=3), Blend(20, generations=2), LsSvm(40, [3.0], [1e6]), Neural(starts=1, refinement=0)]
+)
+def test_each_method_keeps_two_outputs_apart(method):
+    train, fresh = (recorded(coupled, seed, 800, 2, 2) for seed in range(2))
+    errors = free_run_error(identify(train, method=method, lags=Lags(1, 1)).model, fresh) / fresh.outputs.std(axis=0)
+    assert errors.max() < (0.8 if method.name == "winner" else 0.2)
+
+
+def test_a_free_run_sees_no_measured_output_after_its_start():
+    record = recorded(rational, 0, 300)
+    model = identify(record, method="linear").model
+    blind = Recording(record.inputs, np.vstack([record.outputs[:20], np.zeros((280, 1))]), 0.1)
+    assert np.array_equal(free_run(model, record, 20), free_run(model, blind, 20))
+
+
+def test_training_in_free_run_removes_the_bias_from_output_noise():
+    random = np.random.default_rng(0)
+    u = random.normal(size=3000)
+    clean = lfilter([0, 0.1], [1, -1.7, 0.75], u)
+    noisy = Recording(u[:2000], clean[:2000] + random.normal(0, 0.1, 2000), 1.0)
+    plain, refined = (
+        free_run_error(
+            identify(noisy, method=Linear(epochs), lags=Lags(2, 1)).model, Recording(u[2000:], clean[2000:], 1.0)
+        )
+        for epochs in (0, 30)
+    )
+    assert refined < 0.01 < 0.1 < plain
+
+
+def test_limits_let_a_linear_model_match_a_tank_that_overflows():
+    train, fresh = (recorded(lambda y, u: min(0.9 * y[0] + u[0], 1.0), seed, 400) for seed in range(2))
+    assert free_run_error(identify(train, method="linear", lags=Lags(1, 1), limits=(-np.inf, 1)).model, fresh) < 1e-9
+
+
+def test_a_mass_with_dry_friction_is_learned_forward_and_in_inverse():
+    h, force = 0.01, np.repeat(np.random.default_rng(0).uniform(-2, 2, 60), 25)
+    x = np.zeros(len(force))
+    for k in range(2, len(x)):
+        speed = (x[k - 1] - x[k - 2]) / h
+        x[k] = 2 * x[k - 1] - x[k - 2] + h * h * (force[k - 1] - speed - 0.5 * np.tanh(speed / 0.05)) / 2
+    record = Recording(force, x, h)
+    model = identify(record[:1000], method="linear", lags=Lags(2, 1, form="integrating", friction=0.05)).model
+    assert free_run_error(model, Recording(force[1000:], x[1000:] + 7, h)) < 1e-8
+    inverse = identify_inverse(record[:1000], method="linear", friction=0.05).model
+    assert (inverse.preview, inverse.input_names, inverse.output_names) == (h, ("y",), ("u",))
+    assert free_run_error(inverse, record[1000:].inverted(1)) < 0.02 * force.std()
+
+
+def test_the_same_seed_gives_the_same_model():
+    record = recorded(rational, 0, 300)
+    first, again, other = (identify(record, method=Blend(10), lags=Lags(1, 1), seed=s).model for s in (1, 1, 2))
+    assert np.array_equal(first.weights, again.weights)
+    assert not np.array_equal(first.centres, other.centres)
+
+
+def test_the_blend_stays_finite_far_from_its_data():
+    record = recorded(rational, 0, 300)
+    model = identify(record, method=Blend(10, sigma=0.25), lags=Lags(1, 1)).model
+    assert np.isfinite(one_step(model, Recording(1000 * record.inputs, record.outputs, 0.1))).all()
+
+
+def test_a_free_run_that_diverges_names_the_sample():
+    record = recorded(lambda y, u: 0.4 * y * y + 0.5 * u, 0, 300)
+    model = identify(record, method=Polynomial(2), lags=Lags(1, 1)).model
+    with pytest.raises(tl.SimulationError, match=r"diverged at sample 10\d \(10\.\d s\)"):
+        free_run(model, Recording(np.where(np.arange(300) < 100, 0.0, 8.0), np.zeros(300), 0.1))
+    with pytest.raises(tl.ModelError, match="has 1 samples, but 1 only set the state"):
+        free_run(model, record[:1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lags": Lags(40, 2)}, "training record has 30 samples, too few for a model that looks 40 back"),
+        ({"lags": Lags(12, 2)}, "validation record has 10 samples"),
+        ({"lags": 3}, "Give Lags"),
+        ({"method": "bled"}, "Did you mean 'blend'"),
+        ({"method": []}, "method is empty"),
+        ({"method": Polynomial(10), "lags": Lags(6, 6)}, "646,646 candidate terms"),
+        ({"validation": 1.5}, "between 0 and 1"),
+        ({"limits": (1, 0)}, "a lower and a higher"),
+    ],
+)
+def test_bad_requests_are_refused(options, message):
+    with pytest.raises(tl.ModelError, match=message):
+        identify(recorded(rational, 0, 40), **options)
+
+
+@pytest.mark.parametrize(("name", "published"), [("cascaded-tanks", 0.413), ("emps", 5.17), ("silverbox", 0.640)])
+def test_the_published_polynomial_narx_is_beaten(shared, name, published):
+    benchmark = runpy.run_path(Path(__file__).parents[3] / "benchmarks/public_records.py")["BENCHMARKS"][name](shared)
+    model = identify(benchmark.train, method=benchmark.polynomial, **benchmark.options).model
+    assert benchmark.errors(model)[0] < published
