@@ -59,7 +59,9 @@ class Hysteresis(Block):
     denominator: Table[Array] = Table((1.0,), doc="of the series filter, in powers of 1/z")
     delay: Option[int] = Option(0, bounds=(0, 100_000), doc="in samples")
     past: Table[Array] = Table(None, derive=lambda block: np.append(block.approach(), block.history))
-    filtered: Option[bool] = Option(derive=lambda block: block.delay > 0 or not np.array_equal(block.numerator, block.denominator))
+    filtered: Option[bool] = Option(
+        derive=lambda block: block.delay > 0 or not np.array_equal(block.numerator, block.denominator)
+    )
     floor: float = Derived(doc="the least input of the operator")
     ceiling: float = Derived(doc="the greatest input of the operator")
 
@@ -86,7 +88,9 @@ class Hysteresis(Block):
             raise ValueError("history must be a list of inputs.")
         for name, polynomial in (("numerator", self.numerator), ("denominator", self.denominator)):
             if np.ndim(polynomial) != 1 or not len(polynomial) or polynomial[0] == 0:
-                raise ValueError(f"{name} must be a list that starts with a number other than 0. Use delay for a delay.")
+                raise ValueError(
+                    f"{name} must be a list that starts with a number other than 0. Use delay for a delay."
+                )
         if np.any(np.abs(np.roots(self.denominator)) >= 1):
             raise ValueError("the series filter is unstable: the roots of denominator must be inside the unit circle.")
 

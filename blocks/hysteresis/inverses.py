@@ -8,15 +8,21 @@ import numpy as np
 from twinloop.blocks.general.kernels import clip
 from twinloop.blocks.hysteresis.base import LEAST, MOST, Hysteresis, input_ports
 from twinloop.blocks.hysteresis.operators import BoucWen, PrandtlIshlinskii
-from twinloop.blocks.hysteresis.preisach import KrasnoselskiiPokrovskii, NeuralPreisach, Preisach, ShirleyPreisach
+from twinloop.blocks.hysteresis.preisach import (
+    KrasnoselskiiPokrovskii,
+    NeuralPreisach,
+    Preisach,
+    ShirleyPreisach,
+    is_monotone,
+)
 from twinloop.blocks.hysteresis.rate_dependent import INPUT, RATE, KernelHysteresis
+from twinloop.blocks.neural.kernels import kernel_sum
 from twinloop.errors import ModelError
 from twinloop.fields import Array, Inputs, Memory, Output
 
 _SEARCH_CELLS = 32
 _MOST_REFINEMENTS = 60
 _TOLERANCE = 1e-13
-_MOST_BACKTRACK = 0.05  # Of the span. Less than this is noise in a flat part of a fitted table.
 
 
 class Inverse(Hysteresis):
@@ -46,10 +52,14 @@ class Inverse(Hysteresis):
             raise ValueError("the filter has no stable inverse: the roots of numerator must be inside the unit circle.")
 
     def start(self) -> None:
-        self.clear()
-        self.swing = self.probe(self.ceiling) - self.probe(self.floor)
+        self.swing = self.rise()
         self.recall()
         self.driven = self.past[len(self.past) - 1] if len(self.past) else self.floor
+
+    def rise(self) -> float:
+        """The change in the operator's output over its range, whose sign says which way to search."""
+        self.clear()
+        return self.probe(self.ceiling) - self.probe(self.floor)
 
     def search_cells(self) -> int:
         """Into how many steps the search divides the range."""
@@ -122,13 +132,7 @@ class Inverse(Hysteresis):
 class _TableInverse(Inverse, Preisach):
     def check(self) -> None:
         super().check()
-        table = self.everett_nodes()
-        rising = table * np.sign(table[-1, 0])
-        backtrack = max(
-            np.max(np.maximum.accumulate(rising, axis=0) - rising),
-            np.max(rising - np.minimum.accumulate(rising, axis=1)),
-        )
-        if not backtrack < _MOST_BACKTRACK * abs(table[-1, 0]):
+        if not is_monotone(self.everett_nodes()):
             raise ValueError(
                 "the model is not monotone, so it has no inverse. Fit it with model='shirley', or pass it through "
                 "twinloop.studies.hysteresis.monotone."
@@ -164,6 +168,17 @@ class BoucWenInverse(Inverse, BoucWen):
 
 class KernelHysteresisInverse(Inverse, KernelHysteresis):
     """y is the input that makes a `KernelHysteresis` model's output u, searched within the rates it was trained on."""
+
+    def rise(self) -> float:
+        """The slope of the straight line through the outputs at the centres, against their inputs."""
+        middle, moment, spread = self.centres[INPUT].mean(), 0.0, 0.0
+        for k in range(len(self.coefficients)):
+            for feature in range(len(self.point)):
+                self.point[feature] = self.centres[feature, k]
+            lever = self.point[INPUT] - middle
+            moment += lever * kernel_sum(self.centres, self.coefficients, self.point, self.sigma, self.kernels)
+            spread += lever * lever
+        return moment / spread if spread else 1.0
 
     def search_cells(self) -> int:
         return 8

@@ -8,6 +8,8 @@ from twinloop.blocks.hysteresis.stack import StackOperator
 from twinloop.blocks.neural.network import TANH, check_layers, forward
 from twinloop.fields import Array, Param, Table, Workspace
 
+_MOST_BACKTRACK = 0.03  # Of the span. Less than this is noise in a flat part of a measured table.
+
 
 def cell_corners(x: float, y: float, cells: int, ramps: bool) -> tuple[int, int, float, float, float, float]:
     """The cell (i, j) of the point x ≥ y, in cell widths, and the weights of nodes i,j; i+1,j; i,j+1 and i+1,j+1.
@@ -33,6 +35,13 @@ def cell_weights(table: Array) -> Array:
     return np.tril(-np.diff(np.diff(table, axis=0), axis=1))
 
 
+def is_monotone(table: Array) -> bool:
+    """Whether every branch of a table's model keeps to one direction, apart from noise."""
+    rising = table * np.sign(table[-1, 0])
+    upwards, downwards = np.maximum.accumulate(rising, axis=0) - rising, rising - np.minimum.accumulate(rising, axis=1)
+    return bool(max(upwards.max(), downwards.max()) < _MOST_BACKTRACK * rising[-1, 0])
+
+
 def _triangle(name: str, matrix: Array, diagonal: int) -> Array:
     if np.ndim(matrix) != 2 or matrix.shape[0] != matrix.shape[1] or len(matrix) < 2 - diagonal:
         raise ValueError(f"{name} has shape {np.shape(matrix)}, but must be a square matrix of at least one cell.")
@@ -42,7 +51,24 @@ def _triangle(name: str, matrix: Array, diagonal: int) -> Array:
     return matrix
 
 
-class Preisach(StackOperator):
+class EverettModel(StackOperator):
+    """Base of the Preisach family, whose output is the stack's own. Beyond the range it follows straight lines."""
+
+    end_slopes: Param[Array] = Param(0.0, shape=2, doc="output for each unit of input below the range, and above it")
+
+    def unstacked(self, drive: float) -> float:
+        """The part of the output that has no memory."""
+        below, above = min(drive - self.floor, 0.0), max(drive - self.ceiling, 0.0)
+        return float(self.offset + self.end_slopes[0] * below + self.end_slopes[1] * above)
+
+    def probe(self, drive: float) -> float:
+        return self.unstacked(drive) + self.stacked(drive)
+
+    def commit(self, drive: float, level: float) -> None:
+        self.push(drive, level - self.unstacked(drive))
+
+
+class Preisach(EverettModel):
     """The numerical Preisach model: F(α, β) interpolates table[i, j] = F(g_i, g_j) on even levels from lower to upper.
 
     F is the fall in output when the input, having risen from `lower` to α, falls to β. Starts as `initial` says.
@@ -62,7 +88,9 @@ class Preisach(StackOperator):
     def everett(self, alpha: float, beta: float) -> float:
         table, cells = self.table, len(self.table) - 1
         per_unit = cells / (self.ceiling - self.floor)
-        i, j, a, b, c, d = cell_corners((alpha - self.floor) * per_unit, (beta - self.floor) * per_unit, cells, self.ramps)
+        i, j, a, b, c, d = cell_corners(
+            (alpha - self.floor) * per_unit, (beta - self.floor) * per_unit, cells, self.ramps
+        )
         return float(a * table[i, j] + b * table[i + 1, j] + (c * table[i, j + 1] + d * table[i + 1, j + 1]))
 
 
@@ -88,7 +116,7 @@ class KrasnoselskiiPokrovskii(ShirleyPreisach):
     ramps: ClassVar[bool] = True
 
 
-class NeuralPreisach(StackOperator):
+class NeuralPreisach(EverettModel):
     """The Preisach model with F(α, β) = scale·(N(α, β) − ½N(α, α) − ½N(β, β)), N a tanh network on inputs scaled to ±1.
 
     The two corrections make F zero on the diagonal, so that y does not jump at a reversal. Starts as `initial` says.

@@ -75,11 +75,5 @@ class StackOperator(Hysteresis):
         self.corners[self.depth, 0] = drive
         self.corners[self.depth, 1] = total
 
-    def probe(self, drive: float) -> float:
-        return self.offset + self.stacked(drive)
-
-    def commit(self, drive: float, level: float) -> None:
-        self.push(drive, level - self.offset)
-
     def crowded(self) -> bool:
         return self.depth + 2 >= len(self.corners)

@@ -39,14 +39,18 @@ class SmaBeam(Block):
     def start(self) -> None:
         self.plays[:] = self.cold
 
+    def transformed(self, theta: float) -> float:
+        """z if the play operators moved to `theta`, which leaves them in `trial`."""
+        total = 0.0
+        for j in range(len(self.plays)):
+            self.trial[j] = play(self.plays[j], theta, self.half_widths[j])
+            total += 1.0 / (1.0 + math.exp(min((self.centre - self.trial[j]) / self.width, 700.0)))
+        return total / len(self.plays)
+
     def output(self, t: float) -> None:
         z = self.fraction
         for _ in range(_MOST_ITERATIONS):
-            before, z = z, 0.0
-            for j in range(len(self.plays)):
-                self.trial[j] = play(self.plays[j], self.temperature - self.feedback * before, self.half_widths[j])
-                z += 1.0 / (1.0 + math.exp(min((self.centre - self.trial[j]) / self.width, 700.0)))
-            z /= len(self.plays)
+            before, z = z, self.transformed(self.temperature - self.feedback * z)
             if abs(z - before) < _SETTLED:
                 break
         self.settled = z

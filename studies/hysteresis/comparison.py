@@ -40,7 +40,9 @@ class Score:
         prediction = np.concatenate([response(run, record) for run, record in runs])
         errors = np.abs(prediction - counted(as_records(records), "y"))
         warnings = tuple(dict.fromkeys(warning for run, _ in runs for warning in run.warnings))
-        return cls(block, prediction, float(np.sqrt(np.mean(errors**2))), float(errors.mean()), float(errors.max()), warnings)
+        return cls(
+            block, prediction, float(np.sqrt(np.mean(errors**2))), float(errors.mean()), float(errors.max()), warnings
+        )
 
 
 class Comparison:

@@ -8,12 +8,14 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
+from twinloop.blocks.hysteresis.base import drive_range
 from twinloop.blocks.hysteresis.preisach import (
     KrasnoselskiiPokrovskii,
     Preisach,
     ShirleyPreisach,
     cell_weights,
     everett_table,
+    is_monotone,
 )
 from twinloop.errors import ModelError
 from twinloop.fields import Array
@@ -27,6 +29,7 @@ _FIRST_LOG_WEIGHTS = np.array([-9.0, -9.0, -7.0, -7.0])
 _FARTHEST_LOG_STEP = 7.0
 _LEAST_SMOOTHING = 1e-7
 _WORTHWHILE = 0.99
+_END_SHARE = 16
 _SIGN_EVIDENCE = 0.25  # Of the held-out error: what a density of one sign may lose before both signs are allowed.
 
 
@@ -126,6 +129,15 @@ def _square(values: Array, cells: int) -> Array:
     return matrix
 
 
+def _extended(model: Preisach) -> Preisach:
+    """The model continued beyond its range at the slopes with which its major loop arrives at the ends."""
+    table, cells = model.table, len(model.table) - 1
+    last = max(cells // _END_SHARE, 1)
+    floor, ceiling = drive_range(model.lower, model.upper, model.effects)
+    rises = table[-1, 0] - np.array([table[-1, last], table[-1 - last, 0]])
+    return model.replace(end_slopes=rises * cells / (last * (ceiling - floor)))
+
+
 def fit_density(
     kind: type[Preisach],
     settings: dict[str, Any],
@@ -134,26 +146,31 @@ def fit_density(
     cells: int | None = None,
     smoothing: float | None = None,
 ) -> Preisach:
-    """A density of one sign, which makes the model monotone. A plain table takes both signs if the data insist."""
+    """A density of one sign, which makes the model monotone.
+
+    A plain table takes both signs if `smoothing` is stated, or if the data insist and it stays monotone.
+    """
     cells, problem, _, penalty, error = smoothed_problem(settings, records, cells, smoothing, kind.ramps)
     root, target = problem.square_root(penalty)
     to_nodes, free = _nodes_of_cells(cells), solve_triangular(root, target)
     weights, loss = _one_signed(root @ to_nodes, target, np.copysign(1.0, free[-cells]))
     if kind is Preisach and (smoothing is not None or loss > _SIGN_EVIDENCE * error):
-        weights = np.linalg.solve(to_nodes, free)
+        both_signs = np.linalg.solve(to_nodes, free)
+        if smoothing is not None or is_monotone(everett_table(_square(both_signs, cells))):
+            weights = both_signs
     square = problem.span * _square(weights, cells)
     shape = {"table": everett_table(square)} if kind is Preisach else {"weights": square}
-    return kind(**settings | shape | problem.offsets(to_nodes @ weights, settings["effects"]))
+    return _extended(kind(**settings | shape | problem.offsets(to_nodes @ weights, settings["effects"])))
 
 
-def fit_memoryless(settings: dict[str, Any], records: Sequence[Record]) -> ShirleyPreisach:
+def fit_memoryless(settings: dict[str, Any], records: Sequence[Record]) -> Preisach:
     """The best piecewise-linear curve: a density with nothing off the diagonal."""
     cells, problem, _, penalty, _ = smoothed_problem(settings, records, _MEMORYLESS_CELLS, 1.0)
     root, target = problem.square_root(penalty)
     to_nodes = _nodes_of_cells(cells)[:, np.equal(*np.tril_indices(cells))]
     rises = np.linalg.lstsq(root @ to_nodes, target)[0]
     offsets = problem.offsets(to_nodes @ rises, settings["effects"])
-    return ShirleyPreisach(weights=problem.span * np.diag(rises), **settings | offsets)
+    return _extended(ShirleyPreisach(weights=problem.span * np.diag(rises), **settings | offsets))
 
 
 def monotone(model: Preisach) -> Preisach:

@@ -10,12 +10,12 @@ from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.studies.hysteresis.prediction import replay, rmse
 from twinloop.studies.hysteresis.records import Record, Records, as_records, counted, hold_out, shortened
-from twinloop.studies.learning.lssvm import DEFAULT_LANDMARKS, KernelModel, fit_lssvm, tune_lssvm
+from twinloop.studies.learning.lssvm import KernelModel, fit_lssvm, tune_lssvm
 from twinloop.studies.learning.samples import range_scaling
 
 _KNEES_IN_RANGE = 8
-_MOST_EXACT_ROWS = 400  # Every row becomes a kernel that each step evaluates.
-_TUNING_ROWS = 4000
+_MOST_KERNELS = 300  # Each is evaluated at every step.
+_TUNING_ROWS = 3000
 
 
 def kernel_features(block: KernelHysteresis, records: Sequence[Record]) -> Array:
@@ -29,12 +29,23 @@ def kernel_features(block: KernelHysteresis, records: Sequence[Record]) -> Array
     return np.vstack(parts)
 
 
+def _undelayed(records: Records, delay: int) -> list[Record]:
+    """The records with each output moved `delay` samples earlier."""
+    if not (isinstance(delay, int) and delay >= 0):
+        raise ModelError(f"delay is {delay!r}, but must be a whole number of samples, at least 0.")
+    moved = [record.part(0, len(record) - delay) for record in as_records(records)]
+    for new, old in zip(moved, as_records(records), strict=True):
+        new.y = old.y[delay:]
+    return moved
+
+
 def fit_kernels(
     settings: dict[str, Any],
     records: Sequence[Record],
     *,
     feedback: bool = False,
     turning_point: str = "stack",
+    delay: int = 0,
     gamma: float | None = None,
     sigma: float | None = None,
     landmarks: int | None = None,
@@ -46,6 +57,7 @@ def fit_kernels(
     """Unless both are given, γ and σ are tuned by their free-run error on `validation`, or on a part held out."""
     if (gamma is None) != (sigma is None):
         raise ModelError("Give both gamma and sigma, or neither to have them tuned.")
+    records = _undelayed(records, delay)
     count = 3 + len(settings["extras"]) + feedback
     blank = KernelHysteresis(
         centres=np.zeros((count, 1)),
@@ -59,7 +71,7 @@ def fit_kernels(
     )
     x, y = kernel_features(blank, records), counted(records, "y")
     scaling = range_scaling(x, low=0.0)
-    landmarks = DEFAULT_LANDMARKS if landmarks is None and len(x) > _MOST_EXACT_ROWS else landmarks
+    landmarks = _MOST_KERNELS if landmarks is None and len(x) > _MOST_KERNELS else landmarks
     ranges = np.column_stack([scaling.offset, scaling.offset + scaling.scale])
 
     def block_of(model: KernelModel) -> KernelHysteresis:
@@ -68,9 +80,11 @@ def fit_kernels(
         )
 
     if gamma is not None and sigma is not None:
-        return block_of(fit_lssvm(x, y, gamma=gamma, sigma=sigma, landmarks=landmarks, scaling=scaling))
+        return block_of(fit_lssvm(x, y, gamma=gamma, sigma=sigma, landmarks=landmarks, scaling=scaling)).replace(
+            delay=delay
+        )
 
-    train, held = hold_out(records) if validation is None else (records, as_records(validation))
+    train, held = hold_out(records) if validation is None else (records, _undelayed(validation, delay))
     held = shortened(held)
     held_x, held_y = kernel_features(blank, held), counted(held, "y")
 
@@ -82,5 +96,7 @@ def fit_kernels(
     search: dict[str, Any] = {"particles": particles, "iterations": iterations, "seed": seed}
     tuned = tune_lssvm(train_x[rows], counted(train, "y")[rows], error, landmarks=landmarks, scaling=scaling, **search)
     # γ weighs a sum over rows, so it shrinks as they grow. Feedback can turn a small change into a large one.
-    whole = fit_lssvm(x, y, gamma=tuned.gamma * len(rows) / len(x), sigma=tuned.sigma, landmarks=landmarks, scaling=scaling)
-    return block_of(min(whole, tuned, key=error))
+    whole = fit_lssvm(
+        x, y, gamma=tuned.gamma * len(rows) / len(x), sigma=tuned.sigma, landmarks=landmarks, scaling=scaling
+    )
+    return block_of(min(whole, tuned, key=error)).replace(delay=delay)

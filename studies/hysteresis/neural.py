@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from twinloop.blocks.hysteresis.preisach import NeuralPreisach
+from twinloop.blocks.hysteresis.preisach import EverettModel, NeuralPreisach, Preisach
 from twinloop.fields import Array
-from twinloop.studies.hysteresis.densities import smoothed_problem
+from twinloop.studies.hysteresis.densities import fit_density
 from twinloop.studies.hysteresis.records import Record
 from twinloop.studies.learning.marquardt import levenberg_marquardt
 from twinloop.studies.learning.networks import backpropagate, layer_values, random_weights
 
-_CLOSE_ENOUGH = 0.02  # Of the table's held-out error.
+_WEIGHT_DECAY = 1e-6  # Without it a network can meet every node and swing wildly between them.
 
 
 class _Grid:
@@ -36,39 +36,48 @@ def sampled_table(model: NeuralPreisach, cells: int = 48) -> Array:
     return table
 
 
+def train_on_table(
+    model: Preisach,
+    hidden: Sequence[int] = (15, 5),
+    epochs: int = 300,
+    starts: int = 3,
+    seed: int = 0,
+    goal: float = 0.0,
+) -> NeuralPreisach:
+    """The ANN-Preisach model that learns a table's nodes, stopping early at an RMS error of `goal` of its span."""
+    sizes, grid, scale = [2, *hidden, 1], _Grid(len(model.table) - 1), np.abs(model.table).max()
+    nodes = model.table[grid.i, grid.j] / scale
+
+    def residuals(weights: Array) -> Array:
+        return grid.everett(layer_values(weights, sizes, grid.points)[:, -1]) - nodes
+
+    def jacobians(weights: Array) -> Iterator[tuple[Array, Array]]:
+        units = layer_values(weights, sizes, grid.points)
+        yield grid.everett(units[:, -1]) - nodes, grid.everett(backpropagate(weights, sizes, units)[0])
+
+    descents = [
+        levenberg_marquardt(
+            residuals, jacobians, start, penalty=_WEIGHT_DECAY, epochs=epochs, goal=goal**2 * len(nodes)
+        )
+        for start in random_weights(sizes, starts, seed)
+    ]
+    shared = {name: value for name, value in model.settings.items() if name in EverettModel.fields}
+    return NeuralPreisach(
+        sizes=sizes, weights=min(descents, key=lambda each: each.error).weights, scale=scale, **shared
+    )
+
+
 def fit_neural(
     settings: dict[str, Any],
     records: Sequence[Record],
     *,
     hidden: Sequence[int] = (15, 5),
-    cells: int = 32,
+    cells: int = 48,
     smoothing: float | None = None,
     epochs: int = 300,
     starts: int = 3,
     seed: int = 0,
 ) -> NeuralPreisach:
-    """Fit the network's values at the nodes of a grid to the records, so an epoch costs the same however long they are."""
-    _, problem, _, penalty, error = smoothed_problem(settings, records, cells, smoothing)
-    root, target = problem.square_root(penalty)
-    sizes, grid = [2, *hidden, 1], _Grid(cells)
-    points, everett = grid.points, grid.everett
-
-    # Scaled so that the cost is a sum over nodes, which suits the damping that training starts with.
-    root, target = root * np.sqrt(len(root)), target * np.sqrt(len(root))
-    goal = _CLOSE_ENOUGH * error * len(root) if smoothing is None else 0.0
-
-    def residuals(weights: Array) -> Array:
-        return root @ everett(layer_values(weights, sizes, points)[:, -1]) - target
-
-    def jacobians(weights: Array) -> Iterator[tuple[Array, Array]]:
-        units = layer_values(weights, sizes, points)
-        yield root @ everett(units[:, -1]) - target, root @ everett(backpropagate(weights, sizes, units)[0])
-
-    descents = []
-    for start in random_weights(sizes, starts, seed):
-        descents.append(levenberg_marquardt(residuals, jacobians, start, epochs=epochs, goal=goal))
-        if descents[-1].error <= goal:
-            break
-    weights = min(descents, key=lambda descent: descent.error).weights
-    offsets = problem.offsets(everett(layer_values(weights, sizes, points)[:, -1]), settings["effects"])
-    return NeuralPreisach(sizes=sizes, weights=weights, scale=problem.span, **settings | offsets)
+    """Fit a table and train on its nodes, so that an epoch costs the same however long the records are."""
+    table = fit_density(Preisach, settings, records, cells=cells, smoothing=smoothing)
+    return train_on_table(table, hidden, epochs, starts, seed)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from twinloop.blocks.hysteresis import NeuralPreisach, Preisach
+from twinloop.blocks.hysteresis import NeuralPreisach
 from twinloop.blocks.hysteresis.base import Hysteresis, drive_range
-from twinloop.blocks.hysteresis.preisach import cell_weights
+from twinloop.blocks.hysteresis.preisach import EverettModel, cell_weights
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.results.figures import COLOURS, label, literal, new_figure
@@ -67,7 +67,7 @@ def plot_residuals(comparison: "Comparison") -> Figure:
 
 def has_density(block: Hysteresis) -> bool:
     """Whether the block is of the Preisach family."""
-    return isinstance(block, Preisach | NeuralPreisach)
+    return isinstance(block, EverettModel)
 
 
 def plot_densities(models: Mapping[str, Any]) -> Figure:

@@ -35,7 +35,9 @@ def replay(model: Hysteresis, record: Record, log: Sequence[str] = ("model.y",))
         changes["initial_output"] = record.y[0]
     rig, time = Scenario(model=model.replace(**changes)), np.arange(len(record.u)) * model.period
     for port, values in {"u": record.u, **record.extras}.items():
-        source = Playback(time=time, values=values, unit=record.units[port], interpolation="previous", period=model.period)
+        source = Playback(
+            time=time, values=values, unit=record.units[port], interpolation="previous", period=model.period
+        )
         rig.add(**{f"recorded_{port}": source}).connect(f"recorded_{port}", f"model.{port}")
     return simulate(rig, len(time) * model.period, log=list(log))
 

@@ -1,0 +1,157 @@
+"""A fitted inverse as feedforward beside a tuned PID, on the stand-in SMA beam and MSMA actuator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import twinloop as tl
+from twinloop.blocks import PID, RMS, Delay, MsmaActuator, Noise, Playback, SmaBeam, SmaThermal
+from twinloop.blocks.hysteresis.inverses import Inverse
+from twinloop.results.block_files import save_block
+from twinloop.results.figures import label, legend, new_figure
+from twinloop.scenarios.job import Job
+from twinloop.studies.hysteresis import Record, fit_hysteresis, invert
+from twinloop.studies.sweeps import tune
+
+BEAM_PERIOD, MSMA_PERIOD = 0.1, 0.001
+NOTE = "Both plants are simulated stand-ins. The gain depends on the drive's latency, which limits the PID alone."
+
+
+def beam() -> tl.Scenario:
+    """The beam, heated by a current that a PI loop sets from a noisy thermocouple. Its command is a temperature."""
+    rig = tl.Scenario(
+        latency=Delay(samples=1, initial=20.0, period=BEAM_PERIOD),
+        heater=PID(kp="0.04 A/K", ki="0.03 A/(K*s)", lower="0 A", upper="1.5 A", period=BEAM_PERIOD),
+        wire=SmaThermal(thermal="material", diameter="0.254 mm", length="0.3 m", ambient_temperature="20 degC"),
+        thermocouple=Noise(std="0.1 K", period=BEAM_PERIOD),
+        beam=SmaBeam(period=BEAM_PERIOD),
+    )
+    rig.connect("latency", "heater.setpoint").connect("heater", "wire.current")
+    rig.connect("wire.temperature", "thermocouple.u", "beam").connect("thermocouple", "heater.measurement")
+    return rig.expose(command="latency.u", position="beam.deflection")
+
+
+def msma() -> tl.Scenario:
+    """The MSMA actuator, on a programmable supply that takes 3 ms to answer. Its command is a current."""
+    rig = tl.Scenario(latency=Delay(samples=3, period=MSMA_PERIOD), actuator=MsmaActuator())
+    return rig.connect("latency", "actuator.current").expose(command="latency.u", position="actuator.displacement")
+
+
+class Rig(NamedTuple):
+    """A plant, and how it is driven and read."""
+
+    plant: Callable[[], tl.Scenario]
+    period: float
+    command_unit: str
+    limits: tuple[float, float]
+    unit: str
+    noise: float
+    travel: tuple[float, float]
+    """The least and the greatest reference."""
+    cycle: float
+    """The seconds that the rates of the references are counted in."""
+
+
+class Waves(NamedTuple):
+    """A reference: waves that rise from rest, each with its share of the travel and its swings in a cycle."""
+
+    shares: Sequence[float]
+    rates: Sequence[float]
+    cycles: int
+
+
+RIGS = {
+    "sma": Rig(beam, BEAM_PERIOD, "degC", (25.0, 100.0), "percent", 0.1, (10.0, 90.0), 40.0),
+    "msma": Rig(msma, MSMA_PERIOD, "A", (0.0, 8.0), "um", 0.5, (30.0, 380.0), 1.0),
+}
+TUNING = Waves((0.6, 0.4), (1.0, 2.7), 2)
+LEARNING = Waves((0.4, 0.3, 0.2, 0.1), (0.83, 1.57, 2.49, 3.91), 12)
+SCORING = Waves((0.5, 0.3, 0.2), (1.2, 2.1, 3.3), 4)
+START_UP = 0.25  # Of a cycle: the first move, from rest to the reference, is not scored.
+
+
+def reference(rig: Rig, waves: Waves, early: float = 0.0) -> Playback:
+    """The reference as a source, played `early` seconds early."""
+    time = rig.period * np.arange(round(waves.cycles * rig.cycle / rig.period) + 1)
+    shape = np.sin(np.pi * np.outer(time + early, waves.rates) / rig.cycle) ** 2 @ waves.shares
+    return Playback(time=time, values=np.interp(shape, (0, 1), rig.travel), unit=rig.unit, period=rig.period)
+
+
+def loop(rig: Rig, waves: Waves, inverse: Inverse | None = None) -> tl.Scenario:
+    """The closed loop, with or without the inverse. `error` is the RMS error of the true position."""
+    lower, upper = rig.limits
+    closed = tl.Scenario(
+        reference=reference(rig, waves),
+        pid=PID(lower=lower, upper=upper, unit=rig.command_unit, initial=0.0 if inverse else lower, period=rig.period),
+        plant=rig.plant(),
+        sensor=Noise(std=rig.noise, unit=rig.unit, period=rig.period),
+        error=RMS(begin=START_UP * rig.cycle, period=rig.period),
+    )
+    closed.connect("reference", "pid.setpoint", "error.u").connect("pid", "plant.command")
+    closed.connect("plant.position", "sensor.u", "error.reference").connect("sensor", "pid.measurement")
+    if inverse:
+        closed.add(preview=reference(rig, waves, inverse.preview), inverse=inverse)
+        closed.connect("preview", "inverse").connect("inverse.y", "pid.feedforward")
+    return closed
+
+
+def tuned(rig: Rig, inverse: Inverse | None, job: Job) -> dict[str, float]:
+    """The gains with the least error on the tuning reference, from the same ranges with or without the inverse."""
+    scale = np.ptp(rig.limits) / np.ptp(rig.travel)
+    gains = {
+        "pid.kp": (0.03 * scale, 10 * scale),
+        "pid.ki": (1e-3 * scale / rig.period, 3 * scale / rig.period),
+        "pid.kd": (0.03 * scale * rig.period, 30 * scale * rig.period),
+    }
+    first = {path: float(np.sqrt(low * high)) for path, (low, high) in gains.items()}
+    closed, until = loop(rig, TUNING, inverse).with_params(first), TUNING.cycles * rig.cycle
+    return tune(closed, until, gains=gains, cost="error.y", candidates=100 if job.quick else 300, seed=job.seed).params
+
+
+def learnt(rig: Rig, gains: dict[str, float], seed: int) -> Inverse:
+    """The inverse of the default model, fitted to the commands and noisy readings of the PID loop on a third reference."""
+    result = tl.simulate(loop(rig, LEARNING), LEARNING.cycles * rig.cycle, params=gains, seed=seed, member=1)
+    record = Record(result["pid.command"], result["sensor.y"], initial="low")
+    return invert(fit_hysteresis(record.part(round(START_UP * rig.cycle / rig.period)), cells=24))
+
+
+def plot(rig: Rig, name: str, runs: dict[str, tl.Run]) -> Any:
+    """The reference and the positions, the errors and the commands."""
+    figure, (top, middle, bottom) = new_figure(3, title=f"{name}: tracking a reference not used before", sharex=True)
+    (position,) = loop(rig, SCORING).exposed["plant.position"][1]
+    for case, result in runs.items():
+        wanted = result["reference.y"].between(START_UP * rig.cycle)
+        actual = result[position].to(rig.unit).at(wanted.time)
+        top.plot(wanted.time, actual, label=case)
+        middle.plot(wanted.time, actual - wanted.values, linewidth=0.8, label=f"RMS {result.final['error.y']:.3g}")
+        bottom.plot(wanted.time, result["pid.command"].at(wanted.time), linewidth=0.6)
+    top.plot(wanted.time, wanted.values, "k:", linewidth=1.0, label="reference")
+    top.set_ylabel(label("position", rig.unit))
+    middle.set_ylabel(label("error", rig.unit))
+    bottom.set(ylabel=label("command", rig.command_unit), xlabel="time [s]")
+    legend(top)
+    legend(middle)
+    return figure
+
+
+def run(job: Job) -> dict[str, Any]:
+    """For each plant: tune a PID, learn the inverse, tune a PID beside it, and score both on another reference."""
+    job.check_honoured()
+    figures: dict[str, dict[str, Any]] = {key: {} for key in ("rms_pid", "rms_compensated", "ratio", "unit", "gains")}
+    with job.progress("Tuning and fitting", len(RIGS)) as report:
+        for done, (name, rig) in enumerate(RIGS.items(), start=1):
+            gains = {"pid": tuned(rig, None, job)}
+            inverse = learnt(rig, gains["pid"], job.seed)
+            gains["compensated"] = tuned(rig, inverse, job)
+            runs = {}
+            for case, used in (("pid", None), ("compensated", inverse)):
+                closed = loop(rig, SCORING, used).with_params(gains[case])
+                runs[case] = job.simulate(closed, SCORING.cycles * rig.cycle, f"{name}_{case}")
+                figures[f"rms_{case}"][name] = runs[case].final["error.y"]
+            figures["ratio"][name] = figures["rms_pid"][name] / figures["rms_compensated"][name]
+            figures["unit"][name], figures["gains"][name] = rig.unit, gains
+            save_block(inverse, job.out / f"{name}_inverse.h5", overwrite=job.overwrite)
+            job.save_plot(plot(rig, name, runs), name)
+            report(done)
+    return {**figures, "note": NOTE}

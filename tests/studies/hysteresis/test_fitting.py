@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import twinloop as tl
+from twinloop.blocks import BoucWen, Playback, PrandtlIshlinskii, Preisach, ShirleyPreisach
+from twinloop.blocks.hysteresis.preisach import cell_weights
+from twinloop.results.block_files import save_block
+from twinloop.studies.hysteresis import Record, compare_hysteresis, fit_hysteresis, invert, monotone, predict, rmse
+
+TRUTH = ShirleyPreisach(weights=np.tril(np.exp(-0.4 * np.subtract.outer(range(6), range(6)))) / 12)
+
+
+def wander(seed, turns=30, steps=12):
+    """From 0 up to 1 and down again, then between random levels."""
+    levels = [0, 1, 0, *np.random.default_rng(seed).random(turns)]
+    return np.interp(np.arange(steps * (len(levels) - 1) + 1) / steps, range(len(levels)), levels)
+
+
+def response(block, u):
+    return predict(block, Record(u, u))
+
+
+def recorded(block, seed, **options):
+    return Record(wander(seed), response(block, wander(seed)), **options)
+
+
+def reversal_curves(block, cells):
+    levels = np.linspace(0, 1, cells + 1)
+    return [Record(levels[top::-1], response(block, levels[top::-1]), initial="low") for top in range(cells + 1)]
+
+
+def test_the_table_replays_reversal_curves_and_shirley_gives_the_worked_weights():
+    square = Preisach(table=np.tril(np.subtract.outer(*2 * [np.linspace(0, 1, 17)])) ** 2)
+    curves = reversal_curves(square, 16)
+    assert fit_hysteresis(curves, cells=16, smoothing=0).table == pytest.approx(square.table, abs=1e-9)
+    shirley = fit_hysteresis(reversal_curves(square, 2), "shirley", cells=2, smoothing=0)
+    assert shirley.weights == pytest.approx(np.array([[0.25, 0], [0.5, 0.25]]), abs=1e-9)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-7, 0.0), (-3e5, 1e9)])
+@pytest.mark.parametrize(("model", "error"), [("preisach", 1e-4), ("shirley", 1e-4), ("kp", 3e-3), ("ann", 3e-3)])
+def test_an_ordinary_record_of_any_scale_and_sign_predicts_another(model, error, scale, offset):
+    train, test = (Record(50 * wander(k) - 7, scale * response(TRUTH, wander(k)) + offset) for k in (0, 1))
+    options = {"hidden": (8,), "starts": 1, "epochs": 100} if model == "ann" else {}
+    assert rmse(fit_hysteresis(train, model, cells=12, dynamics="none", **options), test) < error * abs(scale)
+
+
+def test_one_loop_fixes_the_classical_models_but_no_density():
+    loop = np.interp(np.arange(121) / 40, range(4), [0, 1, 0, 1])
+    truth = BoucWen(slope=0.3, weight=2.0, offset=5.0, a=1.0, beta=8.0, gamma=2.0, n=1.4)
+    record = Record(loop, response(truth, loop), initial="demagnetised")
+    assert rmse(fit_hysteresis(record, "bouc-wen"), recorded(truth, 1)) < 1e-4
+    truth = PrandtlIshlinskii(radii=[0, 0.1, 0.2], weights=[1.0, 0.5, 0.4], offset=-1.0, initial="low")
+    record = Record(loop, response(truth, loop), initial="low")
+    assert rmse(fit_hysteresis(record, "prandtl-ishlinskii"), recorded(truth, 1)) < 2e-3
+    with pytest.raises(tl.ModelError, match=r"too few reversals.*needs 4 branches.*have 2"):
+        fit_hysteresis(record)
+
+
+@pytest.mark.parametrize("initial", ["low", "high"])
+def test_an_unstated_initial_state_is_found(initial):
+    u = wander(0)[30:]
+    assert fit_hysteresis(Record(u, response(TRUTH.replace(initial=initial), u)), "shirley").initial == initial
+
+
+def test_a_stated_history_is_used():
+    u = np.append(wander(0)[30:], wander(1))
+    truth = TRUTH.replace(history=[0.9, 0.1, 0.7])
+    model = fit_hysteresis(Record(u, response(truth, u)), "shirley", initial=[0.9, 0.1, 0.7], dynamics="none")
+    assert response(model, [0.5, 0.8]) == pytest.approx(response(truth, [0.5, 0.8]), abs=1e-4)
+
+
+def commands(inverse, targets, **extras):
+    rig = tl.Scenario(inverse=inverse)
+    for port, values in {"u": targets, **extras}.items():
+        source = Playback(time=inverse.period * np.arange(len(values)), values=values, period=inverse.period)
+        rig.add(**{port: source}).connect(port, f"inverse.{port}")
+    return tl.simulate(rig, inverse.period * (len(targets) - 1))["inverse.y"].values
+
+
+def test_a_delay_a_filter_and_a_load_are_found_and_undone(tmp_path):
+    def plant(u, load):
+        static = (1 - 0.002 * load) * response(TRUTH.replace(lower=-0.2, upper=1.2), u - 0.001 * load) + 0.001 * load
+        return static[0] + lfilter([0, 0, 0, 0.4], [1, -0.6], static - static[0])
+
+    loads = [np.full(len(wander(0)), load) for load in (0.0, 100.0, 50.0, 25.0)]
+    *train, test = (
+        Record(wander(k), plant(wander(k), load), period=0.001, extras={"load": load}) for k, load in enumerate(loads)
+    )
+    model = tl.load(save_block(fit_hysteresis(train, "shirley"), tmp_path / "model.h5"))
+    assert model.delay == 3
+    assert rmse(model, test) < 5e-3
+
+    targets, inverse = 0.45 + 0.2 * np.sin(np.arange(len(test)) / 20), invert(model)
+    u = commands(inverse, targets, load=loads[3])
+    assert inverse.preview == pytest.approx(0.003)
+    assert predict(model, Record(u, u, extras={"load": 25.0}))[3:] == pytest.approx(targets[:-3], abs=1e-9)
+    assert plant(u, loads[3])[3:] == pytest.approx(targets[:-3], abs=0.01)
+    with pytest.raises(tl.ModelError, match=r"every 0\.001 s"):
+        predict(model, Record(u, u, period=0.01, extras={"load": 25.0}))
+
+
+def test_the_kernel_model_learns_rate_and_is_inverted():
+    def record(u):
+        return Record(u, lfilter([0.3], [1, -0.7], response(TRUTH, u)), period=0.001, initial="low")
+
+    train, test = record(wander(0, turns=60)), record(wander(1))
+    model = fit_hysteresis(train, "lssvm-feedback", landmarks=60, particles=5, iterations=3)
+    assert rmse(model, test) < 0.5 * rmse(fit_hysteresis(train, "shirley", dynamics="none"), test)
+    targets = 0.3 * (1 - np.cos(np.arange(200) / 15))
+    u = commands(invert(model), targets)
+    assert predict(model, Record(u, targets))[20:70] == pytest.approx(targets[20:70], abs=1e-9)
+    assert np.std(record(u).y - targets) < 0.02
+
+
+def test_repair_makes_a_noisy_table_invertible():
+    noisy = Preisach(table=TRUTH.table + np.tril(np.random.default_rng(0).normal(0, 0.15, (7, 7)), -1))
+    with pytest.raises(tl.ModelError, match="not monotone"):
+        invert(noisy)
+    repaired = invert(monotone(noisy))
+    assert cell_weights(repaired.table).min() > -1e-12
+    assert np.linalg.norm(repaired.table - TRUTH.table) < np.linalg.norm(noisy.table - TRUTH.table)
+
+
+def test_comparison_ranks_on_held_out_rows_and_says_what_it_left_out():
+    record = recorded(TRUTH, 0)
+    comparison = compare_hysteresis(record, models=["shirley", "lssvm"], dynamics="none")
+    assert list(comparison.scores)[0] == "shirley"
+    assert comparison["shirley"].rmse < 0.1 * min(comparison["memoryless"].rmse, comparison["linear"].rmse)
+    assert len(comparison["shirley"].prediction) == len(record) - round(0.7 * len(record))
+    assert "lssvm was left out" in str(comparison)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda u: fit_hysteresis(Record(np.ones(9), u[:9])), "input is constant"),
+        (lambda u: fit_hysteresis(Record(u, 0 * u)), "output is constant"),
+        (lambda u: fit_hysteresis(Record(u, u, extras={"load": 1})), "'load' is constant"),
+        (lambda u: Record(u, np.where(np.arange(len(u)) == 5, np.nan, u)), "output of the record holds NaN in row 5"),
+        (lambda u: Record(u, u[:-1]), "input has 385 samples but the output has 384"),
+        (lambda u: fit_hysteresis(Record(u[:12], u[:12]), "bouc-wen"), "too few reversals"),
+        (lambda u: compare_hysteresis(Record(u[:12], u[:12])), "too few reversals"),
+        (lambda u: fit_hysteresis(Record(u, u), "preisah"), "Did you mean 'preisach'"),
+        (lambda u: fit_hysteresis(Record(u, u), cell=3), "Did you mean 'cells'"),
+        (lambda u: fit_hysteresis(Record(u, u), cells=500, dynamics="none"), "within 1 to 80"),
+        (lambda u: fit_hysteresis(Record(u, u), initial="hi"), "Did you mean 'high'"),
+        (lambda u: fit_hysteresis((u, u)), "Give a Record"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(tl.ModelError, match=message):
+        call(wander(0))
