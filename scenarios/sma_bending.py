@@ -22,7 +22,7 @@ def reference_deg(time: tl.Array) -> tl.Array:
     """Rising and falling steps, then a sine that starts from the last of them."""
     holds = np.take(HOLDS_DEG, (time / HOLD_TIME).astype(int), mode="clip")
     swing = SINE_AMPLITUDE_DEG * (1.0 - np.cos(2.0 * np.pi * SINE_FREQUENCY * (time - SINE_BEGIN)))
-    return holds + np.where(time >= SINE_BEGIN, swing, 0.0)
+    return np.where(time >= SINE_BEGIN, holds + swing, holds)
 
 
 def scored(time: tl.Array) -> NDArray[np.bool_]:

@@ -108,7 +108,7 @@ class HemMaterial(Block):
 
     next_cells: Array = Workspace(shape=_cell_shape)
     next_slopes: Array = Workspace(shape=4)
-    solution: Array = Workspace(shape=5)
+    solution: Array = Workspace(shape=5)  # The Point that `solve` found, and its number of sweeps.
     forming: Array = Workspace(shape=(2, "interaction_points"))
     forming_slopes: Array = Workspace(shape=(2, "interaction_points"))
     surviving: Array = Workspace(shape=_line_shape)
