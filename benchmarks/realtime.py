@@ -3,6 +3,7 @@
 `--memory` instead watches the memory of a ten-minute run.
 """
 
+import mmap
 import sys
 import tempfile
 import time
@@ -104,22 +105,20 @@ def timing(folder):
     report("a 10 kHz loop for 5 s", f"took {run.wall_time:.3f} s; {pacer.summary()}", "holds")
 
 
-def memory(folder, period):
-    sizes = {}
+def memory(folder):
     pacing.SPIN = 0.0  # Lateness does not matter here, and spinning would take a third of a core.
-
-    def measure(t):
-        if round(t / 60) not in sizes and t % 60 < 30:
-            sizes[round(t / 60)] = int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
-
-    pacer, _ = logged(period, 601.0, folder, progress=measure)
+    paced, sizes = session(1e-3), []
+    with paced.running(1e6, out=Path(folder, "run.h5")):
+        for _ in range(10):
+            time.sleep(60)
+            sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6)
     report(
-        f"resident memory at each minute of a {1 / period:g} Hz run, {pacer.steps} steps",
-        ", ".join(f"{size:.0f}" for size in sizes.values()) + " MB",
+        f"resident memory after each minute at 1 kHz, {paced.pacer.steps:,} steps in all",
+        ", ".join(f"{size:.0f}" for size in sizes) + " MB",
         "flat",
     )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        memory(scratch, 1e-3) if "--memory" in sys.argv else timing(scratch)
+        memory(scratch) if "--memory" in sys.argv else timing(scratch)

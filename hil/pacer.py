@@ -2,6 +2,7 @@
 
 import collections
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,10 @@ from twinloop.errors import ModelError
 SPIN = 300e-6
 """The last part of a wait is spent spinning, since a sleep wakes this much too late."""
 _LONGEST_SLEEP = 0.05
+_SPIN_UNDISTURBED = 0.005
+"""A thread that took the interpreter during the spin, such as the log's writer, would keep it past the deadline."""
+_HALF_MICROSECOND = 0.5e-6
+"""Python rounds the interval down to whole microseconds, so one that is put back could shrink each time."""
 
 
 class Pacer:
@@ -70,8 +75,14 @@ class Pacer:
             present = now()
         if due - present > SPIN:
             self.sleep(due - present - SPIN)
-        while present < due:
-            present = now()
+        if present < due:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(_SPIN_UNDISTURBED)
+            try:
+                while present < due:
+                    present = now()
+            finally:
+                sys.setswitchinterval(usual + _HALF_MICROSECOND)
         late = self.lateness = present - due
         self._microseconds[int(late * 1e6) if late < 1e-3 else int(float(f"{late * 1e6:.3g}"))] += 1
         if late > self.worst_lateness:

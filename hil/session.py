@@ -20,7 +20,7 @@ from twinloop.hil.guard import Tripped
 from twinloop.hil.pacer import Pacer
 from twinloop.hil.rig import Rig
 from twinloop.hil.stand_ins import RUNNING
-from twinloop.hil.supervisor import STOPPED, Finished, Supervisor
+from twinloop.hil.supervisor import STOPPED, Supervisor
 from twinloop.hil.swapping import GUARD, swap
 from twinloop.results.run import Run
 from twinloop.results.tables import format_value
@@ -115,13 +115,13 @@ class Session:
         try:
             with self.supervisor.cleanup:
                 run: Run = engine.simulate(self.scenario, until, clock=self.supervisor, **options)
-        except Finished as finished:
-            run = finished.run
         except BaseException as error:
-            if self.guard.in_doubt and not isinstance(error, Tripped):
-                _tell(self.guard.state())  # Whoever catches the error may never show it.
-                error.add_note(self.guard.state())
-            raise
+            if not (isinstance(error, Interrupted) and self.supervisor.finished):
+                if self.guard.in_doubt and not isinstance(error, Tripped):
+                    _tell(self.guard.state())  # Whoever catches the error may never show it.
+                    error.add_note(self.guard.state())
+                raise
+            run = error.run
         finally:
             RUNNING.reset(token)
         if failure := self.supervisor.failure() or (Tripped(self.guard.state()) if self.guard.in_doubt else None):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from twinloop.errors import Interrupted, ModelError, SimulationError
+from twinloop.errors import Interrupted, ModelError
 from twinloop.hil.channels import Command, Reading
 from twinloop.hil.driver import DeviceError
 from twinloop.hil.guard import Guard, Tripped
@@ -17,13 +17,9 @@ from twinloop.hil.pacer import Pacer
 from twinloop.hil.swapping import GUARD, Swapped
 
 STOPPED = "stopped by the user"
-_SWITCH_INTERVAL = 50e-6
+_SWITCH_INTERVAL = 10e-6
 """How long another thread may keep the interpreter from the loop; Python's own default is 5 ms."""
 _OBSERVER_PERIOD = 0.02
-
-
-class Finished(SimulationError):
-    """The user ended the run before its time."""
 
 
 class Supervisor:
@@ -37,7 +33,7 @@ class Supervisor:
         self.observer: Callable[[float, Any], object] | None = None
         self.started = threading.Event()
         self.signal = 0
-        self.start_disarmed = self.stopping = False
+        self.start_disarmed = self.stopping = self.finished = False
         self._swapped = swapped
         self._limits = [(name, limit, *limit.span) for name, limit in swapped.watched.items()]
         self._slowest = max(block.period for block in swapped.scenario.blocks.values())
@@ -134,7 +130,8 @@ class Supervisor:
 
     def finish(self) -> None:
         """End the run here."""
-        raise Finished("The user finished the run.")
+        self.finished = True
+        raise Interrupted
 
     def _arm(self) -> None:
         if self.start_disarmed:

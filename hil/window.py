@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib import pyplot
-from matplotlib.widgets import Button, TextBox
+from matplotlib.widgets import Button
 
 from twinloop.results.figures import label, literal
 
 _ROWS_SHOWN = 1500
 _REDRAW_MS = 100
-_BUTTONS = {"stop": "Stop", "rearm": "Re-arm", "finish": "Finish"}
+_HINT = "> type block.parameter = value, then Enter"
+_BUTTONS = {"stop": "Stop (Esc)", "rearm": "Re-arm", "finish": "Finish"}
 
 
 class Window:
-    """One panel for each unit, the guard's state, three buttons, and a box for `block.parameter = value`."""
+    """One panel for each unit, the guard's state, three buttons, and a prompt for `block.parameter = value`."""
 
     def __init__(self, signals: dict[str, str], request: Callable[[str], object]) -> None:
         shown_in = {path: "deg" if unit == "rad" else unit for path, unit in signals.items()}
@@ -40,8 +41,9 @@ class Window:
             axes = self.figure.add_axes((0.02 + 0.11 * index, 0.015, 0.1, 0.05))
             self.buttons[name] = Button(axes, text, color="salmon" if name == "stop" else "0.85")
             self.buttons[name].on_clicked(lambda event, name=name: request(name))  # type: ignore[misc]
-        self.box = TextBox(self.figure.add_axes((0.57, 0.015, 0.4, 0.05)), "block.parameter = value ")
-        self.box.text_disp.set_parse_math(False)
+        # A TextBox widget redraws the figure at each key, so a click on Stop would queue behind the typing.
+        self.typed = ""
+        self._prompt = self.figure.text(0.37, 0.03, _HINT, family="monospace", parse_math=False)
         self.figure.canvas.mpl_connect("key_press_event", self._on_key)
         self._request = request
         self._rows: collections.deque[list[float]] = collections.deque(maxlen=_ROWS_SHOWN)
@@ -63,13 +65,22 @@ class Window:
             axes.autoscale_view()
 
     def _on_key(self, event: Any) -> None:
-        # The box's own submit event also fires on a click elsewhere, which would send a half-typed number.
-        if event.key in ("enter", "return") and self.box.text:
-            self._request(f"set {self.box.text}")
+        key = event.key or ""
+        if key == "escape":
+            self._request("stop")
+        elif key == "enter" and self.typed:
+            self._request(f"set {self.typed}")
+            self.typed = ""
+        elif key == "backspace":
+            self.typed = self.typed[:-1]
+        elif len(key) == 1:
+            self.typed += key
+        self._prompt.set_text(f"> {self.typed}_" if self.typed else _HINT)
 
 
 def main() -> None:
     """Show the window until it is closed, or the session is."""
+    pyplot.rcParams.update({name: [] for name in pyplot.rcParams if name.startswith("keymap.")})  # "q" would quit.
     window = Window(json.loads(sys.stdin.readline())["signals"], lambda text: print(text, flush=True))
     if window.figure.canvas.required_interactive_framework is None:
         print("matplotlib cannot open a window here. It needs a display, and Tk or Qt", flush=True)

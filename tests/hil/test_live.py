@@ -68,10 +68,10 @@ def test_the_window_draws_rows_and_sends_what_is_clicked_and_entered():
     assert window.curves[0].get_ydata() == pytest.approx([0.0, 180.0])
     assert window.status.get_text() == "DISARMED: late\n$cause"
     canvas = window.figure.canvas
-    window.box.set_val("pid.kp = 2")
     place = window.buttons["stop"].ax.transAxes.transform((0.5, 0.5))
     for name in ("button_press_event", "button_release_event"):
         canvas.callbacks.process(name, MouseEvent(name, canvas, *place, button=1))
-    canvas.callbacks.process("key_press_event", KeyEvent("key_press_event", canvas, "enter"))
-    assert requests == ["stop", "set pid.kp = 2"]
+    for key in (*"a.b = 23", "backspace", "shift", "enter", "enter", "escape"):
+        canvas.callbacks.process("key_press_event", KeyEvent("key_press_event", canvas, key))
+    assert requests == ["stop", "set a.b = 2", "stop"]
     pyplot.close(window.figure)
