@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import control
 
 _STEPS_PER_CYCLE = 32
-_LONGEST_WINDOW = 2**15
+_MOST_CYCLES, _MOST_HITS = 2**15, 10**6
 _EXCITER = "analyser_sine"
 
 
@@ -76,7 +76,8 @@ def frequency_response(
     amplitude: Any,
     offset: Any = 0.0,
     settle: Any = 0.0,
-    tolerance: float = 1e-3,
+    tolerance: float = 0.01,
+    cycles: int | None = None,
     solver: Solver | None = None,
     params: Mapping[str, Any] | None = None,
     initial: Mapping[str, Any] | None = None,
@@ -86,13 +87,16 @@ def frequency_response(
     """Add a sine to one port, at each frequency in hertz, and compare each output's first harmonic with it.
 
     Each frequency gets a run of its own. After `settle` seconds, windows of 2, 4, 8, ... cycles follow each other
-    until two agree within `tolerance`. `progress` is told how many frequencies are done.
+    until two agree within `tolerance`; or else there is one window of `cycles`, steady or not. `progress` is told how
+    many frequencies are done.
     """
     import control
 
     hertz, outputs = _checked_frequencies(frequencies), as_paths(outputs)
     if not outputs or not 0 < tolerance < 1 or not 0 <= seconds(settle) < math.inf:
         raise ModelError("Name at least one output, and give a tolerance between 0 and 1 and a settle of 0 s or more.")
+    if cycles is not None and cycles not in range(2, 10**9):
+        raise ModelError(f"cycles is {cycles!r}, but must be a whole number of 2 or more.")
     rig, meters = _instrumented(
         scenario.with_params(params or {}), input, outputs, Exciter(amplitude=amplitude, offset=offset)
     )
@@ -107,7 +111,14 @@ def frequency_response(
         tuning = {f"{name}.frequency": frequency for name in (_EXCITER, *meters)}
         with Simulation(rig, inputs=centres, solver=solver, params=tuning, initial=initial, seed=seed, log=[]) as run:
             run.advance(wait)
-            columns.append(_measure(run, meters, frequency, tolerance) / vars(nodes[_EXCITER].block)["amplitude"])
+            for meter in meters:
+                run[f"{meter}.centre"] = run[f"{meter}.u"]
+            window = (
+                _measure(run, meters, frequency, cycles)
+                if cycles
+                else _measure_steady(run, meters, frequency, tolerance)
+            )
+            columns.append(window.harmonic / vars(nodes[_EXCITER].block)["amplitude"])
         if progress:
             progress(len(columns))
     labels = [
@@ -151,30 +162,50 @@ def _instrumented(
     return rig, meters
 
 
-def _measure(run: Simulation, meters: Sequence[str], frequency: float, tolerance: float) -> NDArray[np.complex128]:
-    """The first harmonic of each output, once both it and the output's mean have stopped changing."""
+class _Window(NamedTuple):
+    """What some cycles of each output held."""
 
+    harmonic: NDArray[np.complex128]
+    drift: Array
+    """How far its mean is from that of the window before, for each cycle."""
+    floor: Array
+    """What counts as no harmonic at all, beside the rest of the signal."""
+
+
+def _measure(run: Simulation, meters: Sequence[str], frequency: float, cycles: int) -> _Window:
     def gathered(field: str) -> Array:
         return np.concatenate([np.ravel(run[f"{meter}.{field}"]) for meter in meters])
 
-    earlier, cycles = None, 2
-    while cycles <= _LONGEST_WINDOW:
-        for meter in meters:
-            run[f"{meter}.centre"] = run[f"{meter}.centre"] + run[f"{meter}.mean"] if cycles > 2 else run[f"{meter}.u"]
-            window = {"began": run.time, "length": cycles / frequency}
-            for field, value in (window | dict.fromkeys(("mean", "square", "real", "imaginary"), 0.0)).items():
-                run[f"{meter}.{field}"] = value
-        run.step(cycles / frequency)
-        harmonic = gathered("real") + 1j * gathered("imaginary")
-        # A harmonic that is absent could never agree with itself, so it is judged against the rest of the signal.
-        allowed = tolerance * np.maximum(abs(harmonic), 0.01 * np.sqrt(abs(gathered("square")))) + 1e-12 * abs(
-            gathered("centre")
-        )
-        agreed = earlier is not None and np.all(abs(harmonic - earlier) <= allowed)
-        if agreed and np.all(abs(gathered("mean")) <= 10 * allowed):
-            return harmonic
-        earlier, cycles = harmonic, 2 * cycles
+    window = {
+        "began": run.time,
+        "length": cycles / frequency,
+        "mean": 0.0,
+        "square": 0.0,
+        "real": 0.0,
+        "imaginary": 0.0,
+    }
+    for meter in meters:
+        for field, value in window.items():
+            run[f"{meter}.{field}"] = value
+    run.step(cycles / frequency)
+    floor = 1e-5 * np.sqrt(abs(gathered("square"))) + 1e-12 * abs(gathered("centre"))
+    measured = _Window(gathered("real") + 1j * gathered("imaginary"), abs(gathered("mean")) / cycles, floor)
+    for meter in meters:
+        run[f"{meter}.centre"] = run[f"{meter}.centre"] + run[f"{meter}.mean"]
+    return measured
+
+
+def _measure_steady(run: Simulation, meters: Sequence[str], frequency: float, tolerance: float) -> _Window:
+    shortest = min((block.period for block in run.scenario.blocks.values() if block.sampled), default=math.inf)
+    most_cycles = min(_MOST_CYCLES, max(_MOST_HITS * shortest * frequency, 16))
+    earlier, cycles = _measure(run, meters, frequency, 2), 4
+    while cycles <= most_cycles:
+        window = _measure(run, meters, frequency, cycles)
+        change = np.maximum(abs(window.harmonic - earlier.harmonic), window.drift)
+        if np.all(change <= tolerance * abs(window.harmonic) + window.floor):
+            return window
+        earlier, cycles = window, 2 * cycles
     raise SimulationError(
-        f"The response at {frequency:g} Hz had not settled after {run.time:g} s. Hold other sources constant, "
-        "give an offset at which the outputs do not drift, or if they are noisy raise the amplitude or the tolerance."
+        f"The response at {frequency:g} Hz had not settled after {run.time:g} s. Hold other sources constant, give an "
+        "offset at which nothing drifts, or raise the amplitude. If the plant creeps, choose settle= and cycles=."
     )

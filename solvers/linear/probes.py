@@ -123,7 +123,8 @@ class Probe:
     def taps(self, z: Array) -> Array | None:
         """The impulse response by hit, output and input, if it ends and is the same whenever it starts."""
         inputs, length = z[self.inputs], len(self.memory) + 2
-        if len(self.states) or length > MOST_STATES:
+        is_line = all(len(self.node.shapes[name]) <= 1 for name in self.node.names(Kind.MEMORY))
+        if len(self.states) or length > (MOST_STATES if is_line else _MOST_MEMORY):
             return None
 
         def response(first: Array) -> Array:

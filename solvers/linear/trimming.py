@@ -44,7 +44,7 @@ def trim(
     loose = situation.ports(as_paths(drifting), (Kind.STATE, Kind.MEMORY), "leave drifting")
     aims = situation.ports(list(targets or {}), (Kind.OUTPUT, Kind.STATE), "aim for")
     wanted = {port: checked(port, value) for port, value in zip(aims, (targets or {}).values(), strict=True)}
-    for guess in _guesses(situation):
+    for guess in _guesses(situation, freed):
         balance = Balance(Network(situation.graph, guess, situation.time, freed), freed, loose, wanted)
         if not (restless := balance.solve()):
             return _point(situation, balance, freed)
@@ -54,9 +54,14 @@ def trim(
     )
 
 
-def _guesses(situation: Situation) -> Iterator[Mapping[str, Any]]:
+def _guesses(situation: Situation, freed: Collection[Port]) -> Iterator[Mapping[str, Any]]:
     """The start, and then ever later moments of a run: behind a saturated block, Newton's method sees no way to go."""
     yield situation.values
+    # At zero, an input such as a heater's voltage has no slope.
+    if idle := [
+        port for port in freed if not np.any(situation.values.get(str(port), vars(port.node.block).get(port.name)))
+    ]:
+        yield {**situation.values, **{str(port): 1.0 for port in idle}}
     driven = [str(port) for port in situation.graph.ports(Kind.INPUT) if port.name in port.node.driven]
     with contextlib.suppress(SimulationError), Simulation(situation.scenario, inputs=driven, log=[]) as simulation:
         for path in situation.values.keys() & driven:

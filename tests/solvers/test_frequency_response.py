@@ -11,7 +11,7 @@ from twinloop.solvers.frequency_response import frequency_response
 def test_a_loop_with_dead_time_and_a_large_offset_gives_its_transfer_function():
     loop = tl.Scenario(reference=Constant(value=300.0), error=Sum(signs="+-"), wait=DeadTime(delay=0.2), lag=Lag())
     loop.connect("reference", "error.u1").connect("error", "wait").connect("wait", "lag").connect("lag", "error.u2")
-    measured = frequency_response(loop, "reference", ["lag", "wait.u"], [0.1, 1.0, 20.0], amplitude=0.5)
+    measured = frequency_response(loop, "reference", ["lag", "wait.u"], [0.1, 1.0, 20.0], amplitude=0.5, tolerance=1e-3)
     s = 1j * measured.omega
     gain = np.exp(-0.2 * s) / (s + 1)
     np.testing.assert_allclose(measured.omega, [0.2 * math.pi, 2 * math.pi, 40 * math.pi])
@@ -29,11 +29,13 @@ def test_backlash_and_a_hold_give_their_describing_functions():
         assert hold == pytest.approx((1 - np.exp(-0.1 * s)) / (0.1 * s), rel=1e-3)
 
 
-def test_an_output_that_drifts_is_refused():
+def test_an_output_that_drifts_is_refused_unless_the_cycles_are_given():
     rig = tl.Scenario(tank=Integrator())
     assert frequency_response(rig, "tank.u", "tank", 1.0, amplitude=1.0).frdata.item() == pytest.approx(-1j / math.tau)
     with pytest.raises(tl.SimulationError, match="1 Hz had not settled"):
         frequency_response(rig, "tank.u", "tank", 1.0, amplitude=1.0, offset=0.1)
+    anyway = frequency_response(rig, "tank.u", "tank", 1.0, amplitude=1.0, offset=0.1, cycles=20)
+    assert anyway.frdata.item() == pytest.approx(-1j / math.tau, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,12 @@ def test_an_unstable_rest_is_found_and_the_model_is_labelled():
     assert system.state_labels == ["arm_angle", "arm_speed"]
 
 
+def test_an_input_with_no_slope_at_zero_is_found():
+    point = trim(tl.Scenario(wire=blocks.SmaThermal()), targets={"wire.temperature": "80 degC"}, free="wire.voltage")
+    wire = blocks.SmaThermal()
+    assert wire.heating_gain * point["wire.voltage"] ** 2 == pytest.approx(wire.cooling_rate * (353.15 - 295))
+
+
 def test_tiny_scales_and_parameters_as_unknowns_and_inputs():
     rig = chain(pump=Constant(value=1e-7), tank=Tank())
     assert trim(rig)["tank.level"] == pytest.approx(2.5e-7, rel=1e-9)
@@ -225,6 +231,11 @@ def test_a_saturated_block_is_named():
 def test_what_has_no_linear_model_is_refused(block, message):
     with pytest.raises(tl.ModelError, match=message):
         linearise(tl.Scenario(block=block), "block.u", "block.y")
+
+
+def test_an_sma_actuator_is_refused_at_once():
+    with pytest.raises(tl.ModelError, match=r"arm remembers \d+ numbers.*frequency_response"):
+        linearise(tl.Scenario(arm=blocks.SmaBendingActuator()), "arm.voltage", "arm.angle")
 
 
 def test_a_device_is_never_opened():
