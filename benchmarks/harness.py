@@ -15,7 +15,9 @@ def pin_to_one_core() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def best_times(contenders: Mapping[str, Callable[[], object]], rounds: int = 30, budget: float = 5.0) -> dict[str, float]:
+def best_times(
+    contenders: Mapping[str, Callable[[], object]], rounds: int = 30, budget: float = 5.0
+) -> dict[str, float]:
     """The shortest of several warm calls of each contender, in seconds. Stops early after `budget` seconds."""
     for call in contenders.values():
         call()

@@ -100,7 +100,8 @@ class Graph:
                 return Port(node, member)
             wanted = " or ".join(kind.value for kind in kinds)
             raise ModelError(
-                f"Cannot {purpose} {path}, which is of kind {node.fields[member].kind.value}. Name one of kind {wanted}."
+                f"Cannot {purpose} {path}, which is of kind {node.fields[member].kind.value}. "
+                f"Name one of kind {wanted}."
             )
         node = node or self.nodes.get(full)
         known: Iterable[Any] = [Port(node, each) for each in node.names(*kinds)] if node else self.ports(*kinds)

@@ -113,7 +113,9 @@ class Scenario:
             kind = self._kind(paths[0]) if len(paths) == 1 else Kind.INPUT
             inputs = (f"{paths[0]}.{port}" for port in self._port_names(paths[0], Kind.INPUT))
             if kind is Kind.OUTPUT and (loose := [each for each in inputs if self._is_loose(each)]):
-                raise ModelError(f"Cannot tell which port of {paths[0]} to expose as {name!r}. Name it, such as {loose[0]!r}.")
+                raise ModelError(
+                    f"Cannot tell which port of {paths[0]} to expose as {name!r}. Name it, such as {loose[0]!r}."
+                )
             found = tuple(port for path in paths for port in self.ports(path, kind))
             if wired := [port for port in found if port in self._wires]:
                 raise ModelError(f"Cannot expose {wired[0]}: it is already wired to {self._wires[wired[0]]}.")
@@ -187,7 +189,9 @@ class Scenario:
             name, choices = path, self._port_names(path, kind)
             if path in self._blocks and len(choices) > 1:
                 ports = ports_of(self._blocks[path], kind)
-                main = [port for port in choices if ports[port].default is REQUIRED or (kind, port) == (Kind.OUTPUT, "y")]
+                main = [
+                    port for port in choices if ports[port].default is REQUIRED or (kind, port) == (Kind.OUTPUT, "y")
+                ]
                 choices = main or choices
             if len(choices) != 1:
                 advice = f"Name one of: {listing(f'{path}.{each}' for each in choices)}." if choices else ""

@@ -23,7 +23,8 @@ def infer_units(nodes: Collection[Node]) -> None:
 def _converted(port: Port, given: str) -> object:
     if not port.unit:
         raise ModelError(
-            f"{port} is in {given}, but the block's wires state no units. Give a plain number, or declare the ports' units."
+            f"{port} is in {given}, but the block's wires state no units. Give a plain number, "
+            "or declare the ports' units."
         )
     try:
         return units.convert(getattr(port.node.block, port.name), given, port.unit)
@@ -89,7 +90,8 @@ class _Inference:
                 other = offers.setdefault(variable, reader)
                 if other.unit != reader.unit:
                     raise ModelError(
-                        f"{node.name}.{name} has no unit and feeds both {other} [{other.unit}] and {reader} [{reader.unit}]. "
+                        f"{node.name}.{name} has no unit and feeds both {other} [{other.unit}] and {reader} "
+                        f"[{reader.unit}]. "
                         "State its unit."
                     )
         return self._bind(node, {variable: reader.unit for variable, reader in offers.items()})

@@ -30,7 +30,9 @@ def _registry() -> Any:
 def _parse(unit: str) -> Any:
     problem = ModelError(f"{unit!r} is not a unit. Write it like 'mm', 'degC' or 'N*m/rad', with a decimal point.")
     # Pint drops commas and evaluates towers of powers.
-    if len(unit) > _LONGEST_UNIT or re.search(r",|\d[\s.]*(\*\*|\^)|(^|[(*/^])[\s\d.+*-]*\(+[\s\d.+*/()-]+\)\s*(\*\*|\^)", unit):
+    if len(unit) > _LONGEST_UNIT or re.search(
+        r",|\d[\s.]*(\*\*|\^)|(^|[(*/^])[\s\d.+*-]*\(+[\s\d.+*/()-]+\)\s*(\*\*|\^)", unit
+    ):
         raise problem
     try:
         return _registry().parse_units(unit)

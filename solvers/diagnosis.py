@@ -58,7 +58,8 @@ def block_raised(
         return SimulationError(f"{node.name} stopped the run {when}: {error}")
     advice = "" if call.interface.python or place else " Run with compiled=False to see the line."
     return SimulationError(
-        f"{node.name} raised {type(error).__name__} in {call.interface.method}(){place} {when}: {str(error).rstrip('.')}.{advice}"
+        f"{node.name} raised {type(error).__name__} in {call.interface.method}(){place} {when}: "
+        f"{str(error).rstrip('.')}.{advice}"
     )
 
 
@@ -86,7 +87,10 @@ def _first_not_finite(machine: "Machine", when: str) -> str:
     layout = machine.model.layout
     for item in machine.model.plan.sequence:
         if not isinstance(item, Node) and layout.loops[item]["failed"].view(machine.buffer):
-            return f"No solution of the algebraic loop {item} was found {when}. Check its gains and signs, or put a Delay or a Lag in it."
+            return (
+                f"No solution of the algebraic loop {item} was found {when}. Check its gains and signs, "
+                "or put a Delay or a Lag in it."
+            )
         for node in [item] if isinstance(item, Node) else item.nodes:
             for port in (Port(node, name) for name in node.names(Kind.OUTPUT) if node.fields[name].finite):
                 if not np.isfinite(values := machine.array(port)).all():
@@ -96,7 +100,10 @@ def _first_not_finite(machine: "Machine", when: str) -> str:
                         if not node.shape(name)
                     ]
                     given = f" Its inputs were {listing(inputs)}." if inputs else ""
-                    return f"{port} is {'NaN' if np.isnan(values).any() else 'infinite'} {when}.{given} Check the block's equations and parameters."
+                    return (
+                        f"{port} is {'NaN' if np.isnan(values).any() else 'infinite'} {when}.{given} Check the "
+                        "block's equations and parameters."
+                    )
     return ""
 
 
@@ -165,8 +172,10 @@ def check_stability(machine: "Machine") -> None:
         machine.engine("poison")[unstable[:-1] | unstable[-1]] = math.nan
     elif unstable[0]:
         raise SimulationError(
-            f"The fixed step of {h:g} s is unstable for {state_at(machine, int(np.argmax(np.abs(direction))))} at t = {t:.9g} s. "
-            f"Use a step well below {_RK4_LIMIT * h / math.exp(growth[0]):.2g} s, or the default solver, which copes with stiffness."
+            f"The fixed step of {h:g} s is unstable for {state_at(machine, int(np.argmax(np.abs(direction))))} "
+            f"at t = {t:.9g} s. "
+            f"Use a step well below {_RK4_LIMIT * h / math.exp(growth[0]):.2g} s, or the default solver, "
+            "which copes with stiffness."
         )
 
 
@@ -174,7 +183,9 @@ def check_progress(machine: "Machine", mean_step: float) -> None:
     """Raise if the steps have shrunk to almost nothing, with far to go."""
     t, model = machine.time, machine.model
     remaining = machine.integers[machine.words["horizon"]] / model.tick_rate - t
-    if remaining <= _MOST_STEPS_LEFT * mean_step or max(mean_step, machine.floats[machine.words["step_size"]] / 100) > 2e-9 * max(t, 1.0):
+    if remaining <= _MOST_STEPS_LEFT * mean_step or max(
+        mean_step, machine.floats[machine.words["step_size"]] / 100
+    ) > 2e-9 * max(t, 1.0):
         return
     slopes = machine.engine("slope")[:, : model.layout.sizes["states"]]
     scale = machine.floats[machine.words["atol"]] + machine.floats[machine.words["rtol"]] * np.abs(

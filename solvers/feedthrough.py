@@ -43,7 +43,8 @@ def flow_of(node: Node, interfaces: Interfaces) -> Flow:
             )
         if name in traced["read_early"]:
             raise ModelError(
-                f"{interface.label}() reads {node.name}.{name} before writing it, but may run several times at one instant. "
+                f"{interface.label}() reads {node.name}.{name} before writing it, "
+                "but may run several times at one instant. "
                 "Keep earlier values in Memory."
             )
     depends = {name: tuple(each for each in inputs if each in traced["depends"].get(name, ())) for name in written}

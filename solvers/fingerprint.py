@@ -4,6 +4,7 @@ import dis
 import enum
 import functools
 import hashlib
+import operator
 import sys
 import types
 import uuid
@@ -80,21 +81,15 @@ class Fingerprint:
         self.functions: list[types.FunctionType] = []
         self.cacheable = True
         """False if it reaches something that cannot be hashed, so that its code must not go to disk."""
-        self.watches: list[tuple[Callable[[], Any], Any]] = []
+        self.watches = Watches()
         self._owner = owner
         self._parts: list[object] = []
         self._seen: dict[object, int] = {}
         self._visit(value, ())
         self.digest = digest(*self._parts)
 
-    def is_current(self) -> bool:
-        """Whether everything that was reached is still as it was."""
-        return unchanged(self.watches)
-
-    def _follow(self, read: Callable[[], Any], names: tuple[str, ...]) -> None:
-        value = read()
-        self.watches.append((read, value))
-        self._visit(value, names)
+    def _follow(self, reader: Callable[[], Any], names: tuple[str, ...]) -> None:
+        self._visit(self.watches.read(reader), names)
 
     def _visit(self, value: Any, names: tuple[str, ...]) -> None:
         """`names` are the attributes that the code which found this value may take from it."""
@@ -107,7 +102,7 @@ class Fingerprint:
             add((type(value).__name__, value.tobytes() if isinstance(value, np.generic) else value))
         elif isinstance(value, np.ndarray):
             add((value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest()))
-            self.watches.append((value.tobytes, value.tobytes()))
+            self.watches.add_array(value)
         elif isinstance(value, tuple):
             add(("tuple", len(value), getattr(value, "_fields", ())))
             for item in value:
@@ -149,7 +144,7 @@ class Fingerprint:
         self._parts.append((code, is_stock(function), function.__dict__.get("smooth")))
         self.names.update(names)
         self.globals.update(loaded)
-        self.watches.append((functools.partial(getattr, function, "__code__"), function.__code__))
+        self.watches.read(functools.partial(getattr, function, "__code__"))
         self._follow(functools.partial(getattr, function, "__defaults__"), ())
         self._visit(tuple((function.__kwdefaults__ or {}).items()), ())
         for name in loaded:
@@ -172,13 +167,34 @@ def _contents(cell: types.CellType) -> Any:
         return _MISSING
 
 
-def unchanged(watches: list[tuple[Callable[[], Any], Any]]) -> bool:
-    """Whether each reader still gives the value that it gave."""
-    for read, value in watches:
-        now = read()
-        if now is not value and not (type(now) is type(value) is bytes and now == value):
-            return False
-    return True
+class Watches:
+    """Things that were read, to be read again before every run. That takes about 50 ns each."""
+
+    def __init__(self) -> None:
+        self._readers: list[Callable[[], Any]] = []
+        self._values: list[Any] = []
+        self._arrays: list[tuple[np.ndarray, bytes]] = []
+
+    def read(self, reader: Callable[[], Any]) -> Any:
+        """Call a reader and remember what it gave."""
+        self._readers.append(reader)
+        self._values.append(reader())
+        return self._values[-1]
+
+    def add_array(self, array: np.ndarray) -> None:
+        """Remember an array's contents."""
+        self._arrays.append((array, array.tobytes()))
+
+    def extend(self, other: "Watches") -> None:
+        """Watch whatever `other` does."""
+        self._readers += other._readers
+        self._values += other._values
+        self._arrays += other._arrays
+
+    def unchanged(self) -> bool:
+        """Whether everything is still as it was."""
+        same = all(map(operator.is_, map(operator.call, self._readers), self._values))
+        return same and (not self._arrays or all(array.tobytes() == data for array, data in self._arrays))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -189,6 +205,6 @@ def _latest(function: Any, owner: type | None) -> list[Fingerprint]:
 def fingerprint(function: Any, owner: type | None = None) -> Fingerprint:
     """The fingerprint of a function as it is now."""
     latest = _latest(function, owner)
-    if not latest[0].is_current():
+    if not latest[0].watches.unchanged():
         latest[0] = Fingerprint(function, owner)
     return latest[0]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from twinloop.errors import SimulationError, TwinloopError
-from twinloop.graph import Port
+from twinloop.graph import Node, Port
 from twinloop.randomness import stream_key
 from twinloop.solvers import diagnosis
 from twinloop.solvers.engine import state
@@ -29,14 +29,22 @@ _STEPS_WITHOUT_CLOCKS = 200
 _STEPS_BETWEEN_CHECKS = 200_000
 
 
+def stream_keys(port: Port, seed: int, members: Any) -> np.ndarray:
+    """The keys of a `Random` field: a row for each member, and a column for each element."""
+    paths = [f"{port}[{element}]" for element in range(port.size)] if port.shape else [str(port)]
+    return np.array(
+        [[stream_key(seed, member, path) for path in paths] for member in np.ravel(members).tolist()], np.uint64
+    )
+
+
 class Machine:
     """Make one, write to `array(port)`, `start` it, set a horizon with `head_for`, and `advance` until it stops."""
 
     def __init__(self, model: Model) -> None:
         self.model, self.words = model, model.words
         self.buffer, self.address = aligned(model.layout.size)
-        self.buffer[:] = model.template
-        memory = self.buffer.data
+        memory: Any = self.buffer.data
+        memory[:] = model.template.data
         self.integers: Any = memory.cast("q")
         self.floats: Any = memory.cast("d")
         self.stores: dict[int, np.ndarray] = model.stores.copy()
@@ -49,7 +57,7 @@ class Machine:
         self._progress = (0.0, 0)
         self.variant = "running"
         self.entries = self.link("running")
-        if model.calls_python and model.plan.compiled:
+        if model.calls_python:
             self._callback = _CALLBACK(self._call_back)
             self.integers[self.words["callback"]] = ctypes.cast(self._callback, ctypes.c_void_p).value
         for port in model.rings:
@@ -89,8 +97,11 @@ class Machine:
     def attach(self, header: int, array: np.ndarray) -> None:
         """Give the table, ring or store whose header is at this offset another array."""
         self.stores[header] = array
-        for word, value in enumerate((address_of(array), *array.shape), header // WORD):
-            self.integers[word] = value
+        word = header // WORD
+        self.integers[word] = address_of(array)
+        for length in array.shape:
+            word += 1
+            self.integers[word] = length
 
     def pace(self, wait: Callable[[float], None]) -> None:
         """Have a paced model call `wait` before each hit."""
@@ -100,26 +111,22 @@ class Machine:
     def start(self, seed: int = 0, members: Any = 0) -> None:
         """Key the random streams for one member or one in each lane, then `prepare` and `start` every block."""
         for port in self.model.streams:
-            paths = [f"{port}[{element}]" for element in range(port.size)] if port.shape else [str(port)]
-            keys = [[stream_key(seed, member, path) for path in paths] for member in np.ravel(members).tolist()]
-            self.array(port).flat = np.array(keys, np.uint64)
+            self.array(port).flat[:] = stream_keys(port, seed, members)
         self.prepare()
         if self.model.program.starts:
             self.call(self.entries["start"])
 
-    def prepare(self, node: Any = None) -> None:
+    def prepare(self, node: Node | None = None) -> None:
         """Recompute the derived values of one node, or at the start of all."""
-        stale = self.model.layout.stale
-        if node in stale:
-            self.integers[stale[node].word] = 1
-        elif node is not None or not stale:
-            return
-        self.call(self.entries["prepare"])
-        if node is None:
-            first = next(iter(stale.values())).address.offset
-            self.buffer[first : first + WORD * len(stale)] = 0
-        else:
-            self.integers[stale[node].word] = 0
+        stale = self.model.stale_words
+        if node is None and stale:
+            self.call(self.entries["prepare"])
+            for word in stale.values():
+                self.integers[word] = 0
+        elif node in stale:
+            self.integers[stale[node]] = 1
+            self.call(self.entries["prepare"])
+            self.integers[stale[node]] = 0
 
     def head_for(self, horizon: int) -> None:
         """Set the tick at which to stop."""
@@ -140,7 +147,7 @@ class Machine:
             self._attend(status)
         if status == state.BUSY:
             self._review()
-        return status
+        return int(status)
 
     def call(self, entry: Callable[..., Any], *arguments: Any) -> Any:
         """Call an entry, and raise if a block did."""

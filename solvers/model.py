@@ -1,5 +1,6 @@
 """`Model`: a scenario made ready to run. It holds no state, so any number of runs and threads can share it."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -15,7 +16,7 @@ from twinloop.graph import Graph, Port
 from twinloop.scenario import Scenario
 from twinloop.solvers.engine.dopri5 import STAGES
 from twinloop.solvers.engine.state import EVENT_ROWS
-from twinloop.solvers.fingerprint import unchanged
+from twinloop.solvers.fingerprint import Watches
 from twinloop.solvers.integrators import RK4, Auto, Dopri5, ErrorControlled, Radau, Solver
 from twinloop.solvers.layout import CACHE_LINE, Layout
 from twinloop.solvers.plan import Mode, Plan
@@ -27,6 +28,7 @@ VARIABLE = (Kind.PARAM, Kind.STATE, Kind.MEMORY, Kind.INPUT)
 _DEFAULT_SOLVER = Auto()
 _FIRST_STEP = 1e-6
 _MOST_MODELS = 16
+_BYTE_IN: Callable[[Any], Any] = ctypes.c_char.from_buffer
 
 
 def model_of(
@@ -51,7 +53,7 @@ def model_of(
     models = getattr(scenario, "compiled", {})
     key = solver, tuple(inputs), compiled, paced, lanes, tuple(varied), bool(getattr(scenario, "processes", ()))
     model: Model | None = models.get(key)
-    if model is None or not unchanged(model.watches):
+    if model is None or not model.watches.unchanged():
         if len(models) >= _MOST_MODELS:
             models.clear()
         mode = Mode(isinstance(solver, RK4), compiled, paced, key[-1])
@@ -69,8 +71,10 @@ def aligned(size: int) -> tuple[np.ndarray, int]:
 
 def address_of(array: np.ndarray) -> int:
     """Where an array's data begins."""
-    address: int = array.ctypes.data
-    return address
+    try:
+        return ctypes.addressof(_BYTE_IN(array))  # Several times as quick, but only for writable arrays.
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
 
 
 class Model:
@@ -109,18 +113,18 @@ class Model:
         self.program = Program(plan, self.layout)
         self.words = {name: place.word for name, place in self.layout.engine.items()}
         """Where each of the engine's fields begins."""
+        self.stale_words = {node: place.word for node, place in self.layout.stale.items()}
         self.template, _ = aligned(self.layout.size)
         self.stores: dict[int, np.ndarray] = {}
         self._fill_template()
         self.rings = [port for port in self.layout.places if port.field.kind is Kind.RING]
         self.streams = [port for port in self.layout.places if port.field.kind is Kind.RANDOM]
-        self.calls_python = any(owned.call.interface.python for owned in self.program.calls)
-        found = {id(each): each for interface in plan.interfaces.made.values() for each in interface.fingerprints}
-        self.watches = [watch for each in found.values() for watch in each.watches]
-        self.watches += [
-            (functools.partial(getattr, each.view.owner, each.method), each.function)
-            for each in plan.interfaces.made.values()
-        ]
+        self.calls_python = mode.compiled and any(owned.call.interface.python for owned in self.program.calls)
+        self.watches = Watches()
+        for interface in plan.interfaces.made.values():
+            self.watches.read(functools.partial(getattr, interface.view.owner, interface.method))
+            for found in interface.fingerprints:
+                self.watches.extend(found.watches)
         self.budget = 16
         """Steps that take a few hundredths of a second, as last measured."""
         self.memo: dict[object, Any] = {}

@@ -121,14 +121,16 @@ class Ordering:
                 smooth = [port for port in cycle if port.field.dtype == float and port.field.kind is Kind.OUTPUT]
                 if not smooth:
                     raise ModelError(
-                        f"The algebraic loop {Loop(tuple(cycle), (), ())} has only logical or integer signals. Put a Delay in it."
+                        f"The algebraic loop {Loop(tuple(cycle), (), ())} has only logical or integer signals. "
+                        "Put a Delay in it."
                     )
                 torn.append(min(smooth, key=lambda port: (port.size, -len(inside(port)), str(port))))
                 uncut.remove(torn[-1])
         order = tuple(component[0] for component in components(ports, inside))
         if sum(port.size for port in torn) > MOST_UNKNOWNS:
             raise ModelError(
-                f"The algebraic loop through {listing(map(str, torn))} has over {MOST_UNKNOWNS} unknowns. Put a Delay or a Lag in it."
+                f"The algebraic loop through {listing(map(str, torn))} has over {MOST_UNKNOWNS} unknowns. "
+                "Put a Delay or a Lag in it."
             )
         nodes = [port.node for port in order]
         return Loop(

@@ -36,6 +36,7 @@ class _Description:
         self.units = {path: port.unit for path, port in (model.settings | model.results).items()}
         self.flags = [port for port in graph.ports(Kind.MEMORY) if port.field.warning]
         self.solver = repr(model.solver)
+        self.plain_setup: Setup | None = None
 
 
 class Outcome:
@@ -63,6 +64,10 @@ class Outcome:
     def describe(self, blocks: Mapping[Node, Block], initial: Mapping[Port, Any], seed: int, member: int) -> None:
         """Say how this run differs from the model."""
         settings, shared = self._machine.model.settings, self._description
+        plain = not (blocks or initial or seed or member)
+        if plain and shared.plain_setup:
+            self._setup = shared.plain_setup
+            return
 
         def setting(path: str) -> Any:
             port = settings[path]
@@ -79,6 +84,8 @@ class Outcome:
             seed,
             member,
         )
+        if plain:
+            shared.plain_setup = self._setup
 
     def begin(self, horizon: int) -> None:
         """Open the file, or check that the log will fit in memory."""

@@ -1,6 +1,6 @@
 """Reads and writes a running machine's fields by path, for callers, processes and clocks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from twinloop.fields import SETTINGS, Kind
 from twinloop.graph import Node, Port
 from twinloop.results.run import Event
 from twinloop.solvers import overrides
-from twinloop.solvers.engine.state import INSIDE, LEAVING, SETTLING
+from twinloop.solvers.engine.state import INSIDE, LEAVING, SETTLING, STOPPED
 from twinloop.solvers.machine import Machine
 from twinloop.solvers.model import VARIABLE
 from twinloop.solvers.outcome import Outcome
@@ -29,10 +29,8 @@ class _Target(NamedTuple):
 class Panel:
     """Changes take effect at the present instant: outputs are computed again before anything reads or logs them."""
 
-    def __init__(
-        self, machine: Machine, blocks: Mapping[Node, Block], outcome: Outcome, pause: Callable[[], None]
-    ) -> None:
-        self._machine, self._blocks, self._outcome, self._pause = machine, dict(blocks), outcome, pause
+    def __init__(self, machine: Machine, blocks: Mapping[Node, Block], outcome: Outcome) -> None:
+        self._machine, self._blocks, self._outcome = machine, dict(blocks), outcome
         self._readable: dict[str, tuple[Port, int]] = {}
         self._writable: dict[str, list[_Target]] = {}
         self.running = False
@@ -98,6 +96,14 @@ class Panel:
             if _is_checked(node):
                 self._blocks[node] = changed(node.block, values, node.name)
 
+    def _pause(self) -> None:
+        """Bring outputs up to date, or end a step early, without moving on."""
+        machine = self._machine
+        machine.integers[machine.words["stop"]] = machine.integers[machine.words["tick"]]
+        machine.integers[machine.words["closing"]] = 0
+        while machine.advance() != STOPPED:
+            self._outcome.collect()
+
     def _word(self, port: Port) -> int:
         place = self._machine.model.layout.places[port]
         return place.word if place.dtype == float and not place.shape else -1
@@ -122,7 +128,8 @@ class Panel:
         block = overrides.without_relinking(node, old, {port.name: np.broadcast_to(value, shape) if shape else value})
         if block is None:
             raise ModelError(
-                f"Cannot set {port} to {value} during a run: it changes the model's structure or timing. Start a new run."
+                f"Cannot set {port} to {value} during a run: it changes the model's structure or timing. "
+                "Start a new run."
             )
         return block
 

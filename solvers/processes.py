@@ -55,7 +55,8 @@ class Environment(simpy.Environment):
             generator = function(self)
             if not inspect.isgenerator(generator):
                 raise ModelError(
-                    f"The process {getattr(function, '__name__', function)} never yields. Wait with: yield env.timeout(...)."
+                    f"The process {getattr(function, '__name__', function)} never yields. Wait with: "
+                    "yield env.timeout(...)."
                 )
             self.process(generator)
 
@@ -69,7 +70,7 @@ class Environment(simpy.Environment):
         if delay != math.inf:
             super().schedule(event, priority, delay and self._machine.model.ticks(delay, "The delay"))
 
-    def process(self, generator: Generator[Any, Any, Any]) -> simpy.Process:  # type: ignore[override]
+    def process(self, generator: Generator[Any, Any, Any]) -> simpy.Process:
         """Start another process. Its paths are relative to the same scenario as its parent's."""
         started = simpy.Process(self, generator)
         self._prefixes[started] = prefix = self._prefixes.get(self._active_proc, self._prefix)
@@ -97,7 +98,7 @@ class Environment(simpy.Environment):
         return self._await(path, level, index, (-1.0,), from_near_side=False)
 
     def crossing(self, path: str, level: Any, direction: str = "either", *, index: int | None = None) -> simpy.Event:
-        """An event for when a signal next reaches a level from below ("rising"), from above ("falling") or from "either"."""
+        """An event for when a signal next reaches a level: "rising" to it, "falling" to it, or "either"."""
         if direction not in _DIRECTIONS:
             raise ModelError(f"A crossing cannot be {direction!r}. {suggest(direction, _DIRECTIONS)}")
         return self._await(path, level, index, _DIRECTIONS[direction], from_near_side=True)
@@ -126,7 +127,8 @@ class Environment(simpy.Environment):
                     raise self._explain(error) from error.__cause__ or error
         else:
             raise SimulationError(
-                f"Processes ran {_MOST_EVENTS_AT_ONCE:,} times at t = {self.now:.9g} s. One must be looping without a delay."
+                f"Processes ran {_MOST_EVENTS_AT_ONCE:,} times at t = {self.now:.9g} s. "
+                "One must be looping without a delay."
             )
         if watched:
             table = np.array([watch[:4] for watch in self._watches], float).reshape(-1, 4)
@@ -178,7 +180,12 @@ class Environment(simpy.Environment):
         if isinstance(original, SimulationError):
             return original
         libraries = (Path(simpy.__file__).parent, Path(__file__).parent, Path(inspect.getfile(TwinloopError)).parent)
-        frames = [each for each in traceback.extract_tb(original.__traceback__) if Path(each.filename).parent not in libraries]
+        frames = [
+            each for each in traceback.extract_tb(original.__traceback__) if Path(each.filename).parent not in libraries
+        ]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         what = "stopped" if isinstance(original, TwinloopError) else f"raised {type(original).__name__}"
-        return SimulationError(f"The process {self._names.get(self._active_proc, self._last)} {what}{place} at t = {self.now:.9g} s: {original}")
+        return SimulationError(
+            f"The process {self._names.get(self._active_proc, self._last)} {what}{place} at t = {self.now:.9g} "
+            f"s: {original}"
+        )

@@ -72,7 +72,9 @@ class Program:
 
     def running(self, implicit: type[Part] | None = None) -> Linkage:
         """The main loop, with or without the implicit solver."""
-        hooks = self._hooks | ({"integrate_implicitly": [self._part(implicit, "step")]} if implicit else {})
+        hooks = dict(self._hooks)
+        if implicit:
+            hooks["integrate_implicitly"] = [self._part(implicit, "step")]
         return self._linkage(hooks, tuple(_ENTRIES))
 
     def probing(self) -> Linkage:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +31,13 @@ class Logged(NamedTuple):
     channel: int
     first: int
     held: bool
+    unit: str
+    is_number: bool
 
     def values(self, rows: Array) -> np.ndarray:
         """Its values in some rows, as a view."""
         place = self.place
-        if place.dtype == float and not place.full_shape:
+        if self.is_number:
             return rows[:, self.first]
         raw = rows[:, self.first :].view(np.uint8)[:, : place.nbytes]
         return raw.view(place.dtype).reshape(len(rows), *place.full_shape)
@@ -60,7 +62,9 @@ class Channels:
             held = model.plan.is_held(node) and port.field.kind in (Kind.OUTPUT, Kind.MEMORY)
             clock = model.plan.clocks[node.block.timing] if held and node.block.timing else -1
             channel = 1 + clock if held and model.timings[clock][0] >= self.period >= 0 else 0
-            self.signals[path] = Logged(port, place, channel, 1 + len(words[channel]), held or place.dtype.kind != "f")
+            is_number = place.dtype == float and not place.full_shape
+            held = held or place.dtype.kind != "f"
+            self.signals[path] = Logged(port, place, channel, 1 + len(words[channel]), held, port.unit, is_number)
             words[channel] += range(place.word, place.word + max(-(-place.nbytes // WORD), 1))
         self.widths = {channel: 1 + len(each) for channel, each in enumerate(words) if each}
         self.columns = np.array([word for each in words for word in (*each, -1)])
@@ -70,6 +74,7 @@ class Channels:
         )
         periods = [main if self.period >= 0 else [], *([period] for period, _ in model.timings)]
         self.rows_per_tick = {channel: sum(1 / period for period in periods[channel]) for channel in self.widths}
+        self.bytes_per_tick = WORD * sum(self.rows_per_tick[each] * width for each, width in self.widths.items())
 
 
 def channels_of(model: Model, log: Collection[str] | str | None, log_period: Any, log_times: Any = None) -> Channels:
@@ -93,7 +98,9 @@ def _log_ticks(model: Model, times: Array) -> np.ndarray:
         model.ticks(float(end), "One of log_times")
     ticks = np.append(np.rint(times * model.tick_rate).astype(np.int64), LAST_TICK)
     if (steps := np.diff(ticks)).min() <= 0:
-        raise ModelError(f"log_times must increase by at least a nanosecond, but do not after {times[np.argmax(steps <= 0)]:g} s.")
+        raise ModelError(
+            f"log_times must increase by at least a nanosecond, but do not after {times[np.argmax(steps <= 0)]:g} s."
+        )
     return ticks
 
 
@@ -134,14 +141,15 @@ class Recorder:
     def check_fits(self, ticks: int) -> None:
         """Refuse a log that this machine's memory cannot hold."""
         channels = self.channels
-        needed = WORD * ticks * sum(channels.rows_per_tick[each] * width for each, width in channels.widths.items())
+        needed = ticks * channels.bytes_per_tick
         if (
             needed > 2**30
             and hasattr(os, "sysconf")
             and needed > 0.7 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         ):
             raise ModelError(
-                f"The log would take {needed / 1e9:.3g} GB of memory. Stream it with out=, or narrow it with log= or log_period=."
+                f"The log would take {needed / 1e9:.3g} GB of memory. Stream it with out=, "
+                "or narrow it with log= or log_period=."
             )
 
     def make_room(self) -> None:
@@ -165,25 +173,22 @@ class Recorder:
         self._rows = np.empty(size)
         self._machine.attach(WORD * self._machine.words["rows"], self._rows)
 
-    def fresh(self) -> Iterator[tuple[int, Array]]:
-        """Each channel's rows since the last `keep`."""
-        for channel, start in self._taken.items():
-            if (stop := self._machine.integers[self._cursor + channel]) > start:
-                yield channel, self._rows[start:stop].reshape(-1, self.channels.widths[channel])
-
     def keep(self) -> None:
-        """Move the fresh rows to `chunks`."""
-        for channel, rows in self.fresh():
-            self._taken[channel] += rows.size
-            self._counts[channel] += len(rows)
-            self.chunks[channel].append(rows)
+        """Move the rows written since last time to `chunks`."""
+        integers, widths = self._machine.integers, self.channels.widths
+        for channel, start in self._taken.items():
+            if (stop := integers[self._cursor + channel]) > start:
+                self._taken[channel] = stop
+                self._counts[channel] += (stop - start) // widths[channel]
+                self.chunks[channel].append(self._rows[start:stop].reshape(-1, widths[channel]))
 
     def withdraw(self) -> dict[int, list[Array]]:
-        """`chunks` with a copy of the fresh rows, which the machine will then write over."""
-        chunks = {channel: list(each) for channel, each in self.chunks.items()}
-        for channel, rows in self.fresh():
-            chunks[channel].append(rows.copy())
-            self._machine.integers[self._cursor + channel] = self._taken[channel]
+        """`chunks` with a copy of the rows written since `keep`, which the machine will then write over."""
+        integers, chunks = self._machine.integers, {}
+        for channel, start in self._taken.items():
+            rows = self._rows[start : integers[self._cursor + channel]].reshape(-1, self.channels.widths[channel])
+            chunks[channel] = [*self.chunks[channel], rows.copy()]
+            integers[self._cursor + channel] = start
         return chunks
 
 
@@ -194,15 +199,11 @@ def signals_of(channels: Channels, chunks: dict[int, list[Array]]) -> Paths[Sign
     def gather(path: str) -> Signal:
         logged = channels.signals[path]
         parts = chunks[logged.channel] or [np.empty((0, channels.widths[logged.channel]))]
+        if len(parts) == 1:
+            return Signal(parts[0][:, 0], logged.values(parts[0]), logged.unit, held=logged.held)
         if logged.channel not in times:
-            times[logged.channel] = _joined([rows[:, 0] for rows in parts])
-            times[logged.channel].flags.writeable = False  # The channel's signals share it.
-        return Signal(
-            times[logged.channel], _joined([logged.values(rows) for rows in parts]), logged.port.unit, held=logged.held
-        )
+            times[logged.channel] = np.concatenate([rows[:, 0] for rows in parts])
+        values = np.concatenate([logged.values(rows) for rows in parts])
+        return Signal(times[logged.channel], values, logged.unit, held=logged.held)
 
     return Paths("logged signal", channels.signals, gather)
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)

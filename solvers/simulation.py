@@ -114,7 +114,7 @@ class Simulation:
             starts[port] = checked(port, value)
         self.scenario, self.machine = scenario, Machine(model)
         self._outcome = Outcome(self.machine, channels_of(model, log, log_period, log_times), out, overwrite)
-        self._panel = Panel(self.machine, blocks, self._outcome, self._pause)
+        self._panel = Panel(self.machine, blocks, self._outcome)
         self.machine.start(seed, member)
         for port, value in starts.items():
             self.machine.array(port)[...] = value
@@ -220,10 +220,8 @@ class Simulation:
         began = time.perf_counter()
         try:
             try:
-                if self.machine.model.calls_python and self.machine.model.plan.compiled:
-                    with self._deferring_interrupts():
-                        self._drive(horizon, closing)
-                elif not self._drive(horizon, closing, briefly=True):
+                # Ctrl-C would be lost inside a callback. Without callbacks, a short run can spare itself the handler.
+                if self.machine.model.calls_python or not self._drive(horizon, closing, briefly=True):
                     with self._deferring_interrupts():
                         self._drive(horizon, closing)
             finally:
@@ -260,14 +258,6 @@ class Simulation:
                 return True
             elif processes:
                 processes.serve(integers[tick_at])
-
-    def _pause(self) -> None:
-        """Bring outputs up to date, or end a step early, without moving on."""
-        machine = self.machine
-        machine.integers[machine.words["stop"]] = machine.integers[machine.words["tick"]]
-        machine.integers[machine.words["closing"]] = 0
-        while machine.advance() != STOPPED:
-            self._outcome.collect()
 
     def _begin(self) -> None:
         self._begun = True

@@ -95,7 +95,8 @@ def restore(machine: Machine, scenario: Scenario, snapshot: Snapshot | str | os.
     here = _identities(model)
     if differing := sorted(name for name in {*here, *snapshot.blocks} if here.get(name) != snapshot.blocks.get(name)):
         raise ModelError(
-            f"The snapshot is of another model: {listing(differing)} differ in class, options, timing, shape or wiring, "
+            f"The snapshot is of another model: {listing(differing)} differ in class, options, timing, "
+            "shape or wiring, "
             "or are missing. Restore it into the scenario that it was taken from."
         )
     if snapshot.solver != repr(model.solver):
@@ -115,7 +116,8 @@ def restore(machine: Machine, scenario: Scenario, snapshot: Snapshot | str | os.
 def _refuse_hidden_state(model: Model, scenario: Scenario) -> None:
     if scenario.processes:
         raise ModelError(
-            "A snapshot cannot hold a process, whose state is a Python generator. Use a StateMachine, or step from outside."
+            "A snapshot cannot hold a process, whose state is a Python generator. Use a StateMachine, "
+            "or step from outside."
         )
     if opened := [node.name for node, _, _ in model.program.openings]:
         raise ModelError(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import itertools
 import os
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from twinloop.solvers.fingerprint import digest
+
+_MOST_BYTES = 2**29
 
 
 def folder() -> Path:
@@ -58,3 +61,15 @@ def write(key: str, suffix: str, data: bytes) -> None:
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(zlib.compress(data, 1))
         Path(file.name).replace(path)
+        if path.name.startswith("00"):  # One write in 256.
+            _prune(path.parent)
+
+
+def _prune(cache: Path) -> None:
+    """Delete the oldest entries beyond the limit."""
+    entries = sorted(
+        ((each.stat(), each) for each in cache.glob("?" * 32 + ".*")), key=lambda entry: -entry[0].st_mtime
+    )
+    for total, (_, entry) in zip(itertools.accumulate(status.st_size for status, _ in entries), entries, strict=True):
+        if total > _MOST_BYTES:
+            entry.unlink()

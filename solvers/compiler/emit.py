@@ -27,7 +27,7 @@ from twinloop.solvers.steps import (
 
 _BYTE, _STATUS, _WORD, _FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _POINTER = _BYTE.as_pointer()
-_TYPES = {float: _FLOAT, int: _WORD, bool: ir.IntType(1), None: ir.VoidType()}
+_TYPES: dict[type | None, Any] = {float: _FLOAT, int: _WORD, bool: ir.IntType(1), None: ir.VoidType()}
 _RETURNED_NONE = -2
 
 

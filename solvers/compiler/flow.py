@@ -14,7 +14,7 @@ from numba.core import ir
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.compiler import run_frontend
 
-from twinloop.solvers.compiler.folding import definition, fold, known, statements
+from twinloop.solvers.compiler.folding import definition, fold, is_expression, known, statements
 from twinloop.solvers.fingerprint import fingerprint
 from twinloop.solvers.interface import Interface
 
@@ -61,7 +61,8 @@ class _Tracer:
             control = {
                 branch.cond.name
                 for each, branch in branches.items()
-                if label in reach[each] and (label not in after.get(each, ()) or each in _closure(onward[label], onward))
+                if label in reach[each]
+                and (label not in after.get(each, ()) or each in _closure(onward[label], onward))
             }
             for statement in block.body:
                 self._statement(statement, control)
@@ -146,17 +147,17 @@ class _Tracer:
 
     def _accesses(self, block: Any) -> list[tuple[str, Any]]:
         """Each field that a block reads or assigns, with the variable assigned to it if any."""
-        found = []
+        found: list[tuple[str, Any]] = []
         for statement in block.body:
-            value = statement.value if isinstance(statement, ir.Assign) else None
+            value: Any = statement.value if isinstance(statement, ir.Assign) else None
             if isinstance(statement, ir.SetAttr) and self._is_self(statement.target):
                 found += [(each[1:], statement.value) for each in self._fields([statement.attr])]
-            elif getattr(value, "op", "") == "getattr" and self._is_self(value.value):  # type: ignore[union-attr]
-                found += [(each[1:], None) for each in self._fields([value.attr])]  # type: ignore[union-attr]
+            elif is_expression(value, "getattr") and self._is_self(value.value):
+                found += [(each[1:], None) for each in self._fields([value.attr])]
         return found
 
     def _copies(self) -> dict[str, str]:
-        accesses = defaultdict(list)
+        accesses: dict[str, list[Any]] = defaultdict(list)
         always = self.graph.post_dominators().get(self.graph.entry_point(), ())
         for label, block in self.function.blocks.items():
             for name, value in self._accesses(block):
@@ -170,7 +171,7 @@ class _Tracer:
             name: found[0].attr
             for name, found in accesses.items()
             if len(found) == 1 and name not in self.unseen and not raises
-            if getattr(found[0], "op", "") == "getattr" and self._is_self(found[0].value)
+            if is_expression(found[0], "getattr") and self._is_self(found[0].value)
         }
 
     def _unset(self) -> tuple[set[str], set[str]]:
@@ -197,7 +198,7 @@ class _Tracer:
 def _base(function: Any, variable: Any) -> Any:
     """What a variable is an attribute of, if it is one."""
     found = definition(function, variable)
-    return definition(function, found.value) if getattr(found, "op", "") == "getattr" else None
+    return definition(function, found.value) if is_expression(found, "getattr") else None
 
 
 def _closure(start: Collection[T], edges: dict[T, set[T]]) -> set[T]:

@@ -44,6 +44,11 @@ def definition(function: Any, variable: Any) -> Any:
     return None
 
 
+def is_expression(value: Any, operation: str) -> bool:
+    """Whether a piece of IR is an expression of this kind, such as "call"."""
+    return isinstance(value, ir.Expr) and value.op == operation
+
+
 def known(function: Any, variable: Any) -> Any:
     """The value of a variable if it is a constant or a global, else UNKNOWN."""
     found = definition(function, variable)
@@ -78,10 +83,10 @@ def _resolve_super(function: Any, owner: type) -> None:
     """Rewrite `super().method(x)` as a call of the next class's function on `self`."""
     python = function.func_id.func
     for statement in list(statements(function)):
-        call = statement.value if isinstance(statement, ir.Assign) else None
-        method = definition(function, call.func) if call is not None and getattr(call, "op", "") == "call" else None
-        parent = definition(function, method.value) if getattr(method, "op", "") == "getattr" else None
-        if call is None or getattr(parent, "op", "") != "call" or known(function, parent.func) is not super or parent.args:
+        call: Any = statement.value if isinstance(statement, ir.Assign) else None
+        method: Any = is_expression(call, "call") and definition(function, call.func)
+        parent: Any = is_expression(method, "getattr") and definition(function, method.value)
+        if not is_expression(parent, "call") or known(function, parent.func) is not super or parent.args:
             continue
         defining = python.__closure__[python.__code__.co_freevars.index("__class__")].cell_contents
         replacements = {id(parent): None, id(method): getattr(super(defining, owner), method.attr)}

@@ -50,7 +50,8 @@ def _bitcode(interface: Interface, owner: str) -> tuple[bytes, bool]:
     return found["code"], found["portable"]
 
 
-def _build(linkage: Linkage, owners: Sequence[str], key: str) -> bytes:
+def joined(linkage: Linkage, owners: Sequence[str]) -> tuple[Any, bool]:
+    """The routines and their methods as one unoptimised module, and whether it would work in another process."""
     from twinloop.solvers.compiler.emit import emit
 
     # Blocks' calls have the lowest numbers, so their mistakes show before the engine compiles.
@@ -59,11 +60,16 @@ def _build(linkage: Linkage, owners: Sequence[str], key: str) -> bytes:
     methods = [
         _bitcode(call.interface, owners[call.number]) for call in sorted(first.values(), key=lambda call: call.number)
     ]
-    machine = native.target_machine()
     module = llvm.parse_assembly(emit(linkage))
-    module.triple, module.data_layout = llvm.get_process_triple(), str(machine.target_data)
+    module.triple, module.data_layout = llvm.get_process_triple(), str(native.target_machine().target_data)
     for code, _ in methods:
         module.link_in(llvm.parse_bitcode(code))
+    return module, all(portable for _, portable in methods)
+
+
+def _build(linkage: Linkage, owners: Sequence[str], key: str) -> bytes:
+    module, portable = joined(linkage, owners)
+    machine = native.target_machine()
     exported = {hook_symbol(name) for name in linkage.entries}
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in exported and not value.name.startswith("llvm."):
@@ -75,6 +81,6 @@ def _build(linkage: Linkage, owners: Sequence[str], key: str) -> bytes:
         Path(listing).write_text(machine.emit_assembly(module.clone()))
     imports = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
     built: bytes = json.dumps(imports).encode() + b"\n" + machine.emit_object(module)
-    if all(portable for _, portable in methods):
+    if portable:
         cache.write(key, "native", built)
     return built

@@ -94,7 +94,10 @@ def _explain(error: Exception, interface: Interface, block: str) -> str:
         "cannot (write|use|take|be written)|no field|only the states|would be cut", reason
     ):
         return _message(block, interface, file, line, source, reason + ("" if reason.endswith("?") else "."))
-    advice = "Keep to the Python and NumPy that numba supports, or set python = True on the class to run it as ordinary Python."
+    advice = (
+        "Keep to the Python and NumPy that numba supports, "
+        "or set python = True on the class to run it as ordinary Python."
+    )
     return _message(block, interface, file, line, source, f"{reason}.\n{advice}")
 
 

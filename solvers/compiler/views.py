@@ -21,7 +21,7 @@ from twinloop.solvers.fingerprint import own_function
 from twinloop.solvers.interface import Signature, Slot, Storage, View
 from twinloop.solvers.steps import hook_symbol
 
-SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
+SCALARS: dict[type | None, Any] = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
 _WORD = ir.IntType(64)
 _POINTER = cgutils.voidptr_t
 
@@ -191,7 +191,8 @@ def _load(context: Any, builder: Any, owner: ViewType, frame: Any, name: str, fl
     if not (slot.ndim or flat):
         return context.unpack_value(builder, scalar, data)
     shape = [_word(builder, frame, position + 1 + axis) for axis in range(slot.ndim)]
-    strides, size = [], _WORD(1)
+    strides: list[Any] = []
+    size = _WORD(1)
     for length in reversed(shape):
         strides.insert(0, builder.mul(size, _WORD(slot.dtype.itemsize)))
         size = builder.mul(size, length)

@@ -37,7 +37,9 @@ def feedback(source, forward):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_a_steep_nonlinear_loop_is_solved_at_every_instant(compiled):
     run = tl.simulate(feedback(Sine(amplitude=5, offset=2), Diode()), 0.5 if compiled else 0.002, compiled=compiled)
-    expected = [brentq(lambda v, s=s: v + 1e-3 * math.expm1(v / 0.1) - s, -9, 9, xtol=1e-14) for s in run["source.y"].values]
+    expected = [
+        brentq(lambda v, s=s: v + 1e-3 * math.expm1(v / 0.1) - s, -9, 9, xtol=1e-14) for s in run["source.y"].values
+    ]
     assert run["error.y"].values == pytest.approx(expected, abs=1e-9)
 
 

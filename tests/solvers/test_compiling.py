@@ -67,7 +67,11 @@ def test_the_disk_cache_serves_a_new_process_but_never_stale_code(tmp_path):
         return subprocess.check_output([sys.executable, "-B", "main.py"], cwd=tmp_path, text=True).split()
 
     unique = float(int.from_bytes(os.urandom(5)))
-    assert [run(unique), run(unique), run(-unique)] == [[str(unique), "True"], [str(unique), "False"], [str(-unique), "True"]]
+    assert [run(unique), run(unique), run(-unique)] == [
+        [str(unique), "True"],
+        [str(unique), "False"],
+        [str(-unique), "True"],
+    ]
 
 
 def test_a_damaged_cache_entry_is_ignored(tmp_path, monkeypatch):
@@ -163,7 +167,9 @@ class ReadsTooEarly(Base):
     ],
 )
 def test_code_that_cannot_compile_is_shown_at_the_users_line(block, message):
-    with pytest.raises(tl.CompileError, match=rf"(?s)block \({block.__name__}.*test_compiling\.py, line \d+:\n.*# here\n.*{message}"):
+    with pytest.raises(
+        tl.CompileError, match=rf"(?s)block \({block.__name__}.*test_compiling\.py, line \d+:\n.*# here\n.*{message}"
+    ):
         value(block())
 
 
@@ -201,7 +207,9 @@ class Raises(Allocates):
 
 def test_exceptions_and_bad_indices_stop_the_run():
     scenario = tl.Scenario(block=Raises(period=0.1))
-    with pytest.raises(tl.SimulationError, match=r"block raised ValueError in output\(\) \(.*line \d+\) at t = 0\.3 s: too late"):
+    with pytest.raises(
+        tl.SimulationError, match=r"block raised ValueError in output\(\) \(.*line \d+\) at t = 0\.3 s: too late"
+    ):
         tl.simulate(scenario, 1)
     with pytest.raises(tl.SimulationError, match="block raised IndexError"):
         tl.simulate(scenario, 1, params={"block.index": 2})
@@ -248,14 +256,21 @@ def test_a_python_block_is_sensed_once_a_hit_and_always_closed():
     scenario = tl.Scenario(device=Device(diary=diary.append, period=0.5), area=Integrator())
     scenario.connect("device", "area").connect("area", "device")
     assert tl.simulate(scenario, 1).final["area.y"] == pytest.approx(erf(0.5) / 2)
-    with np.errstate(divide="raise"), pytest.raises(tl.SimulationError, match=r"device raised .* in sense\(\).* at t = 0\.5 s"):
+    with (
+        np.errstate(divide="raise"),
+        pytest.raises(tl.SimulationError, match=r"device raised .* in sense\(\).* at t = 0\.5 s"),
+    ):
         tl.simulate(scenario, 1, params={"device.fails_at": 0.2})
     assert diary == ["open", 3, "open", 2]
 
 
 @pytest.mark.parametrize("solver", [None, RK4(0.01)])
 def test_a_python_block_with_states_runs_among_compiled_ones(solver):
-    scenario = tl.Scenario(one=Constant(value=1), ramp=Integrator(), decay=SlowDecay()).connect("one", "ramp").connect("ramp", "decay")
+    scenario = (
+        tl.Scenario(one=Constant(value=1), ramp=Integrator(), decay=SlowDecay())
+        .connect("one", "ramp")
+        .connect("ramp", "decay")
+    )
     assert tl.simulate(scenario, 1, solver=solver).final["decay.y"] == pytest.approx(math.exp(-1), abs=1e-9)
 
 

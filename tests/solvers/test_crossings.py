@@ -39,7 +39,9 @@ def impacts(count, drop=10.0):
 
 @pytest.mark.parametrize("solver", [Auto(), RK4(0.1), Radau()])
 def test_impacts_are_located_to_rounding(solver):
-    assert [event.time for event in tl.simulate(BALL, 11.45, solver=solver).events] == pytest.approx(impacts(10), abs=1e-11)
+    assert [event.time for event in tl.simulate(BALL, 11.45, solver=solver).events] == pytest.approx(
+        impacts(10), abs=1e-11
+    )
 
 
 def test_simultaneous_impacts_all_fire():
@@ -49,7 +51,9 @@ def test_simultaneous_impacts_all_fire():
 
 def test_bounces_that_pile_up_end_at_rest_with_one_chatter_event():
     run = tl.simulate(BALL, 14, log=["ball.height"])
-    assert [event.time for event in run.events if event.kind == "chatter"] == pytest.approx([9 * math.sqrt(20 / 9.81)], abs=1e-5)
+    assert [event.time for event in run.events if event.kind == "chatter"] == pytest.approx(
+        [9 * math.sqrt(20 / 9.81)], abs=1e-5
+    )
     assert np.abs(run["ball.height"].between(12.86).values).max() < 1e-4
 
 
@@ -115,4 +119,6 @@ def test_resets_that_never_settle_are_named():
 
 
 def test_plain_python_finds_the_same_impacts():
-    assert [event.time for event in tl.simulate(BALL, 5, solver=RK4(0.5), compiled=False).events] == pytest.approx(impacts(2))
+    assert [event.time for event in tl.simulate(BALL, 5, solver=RK4(0.5), compiled=False).events] == pytest.approx(
+        impacts(2)
+    )

@@ -92,7 +92,9 @@ def test_measured_order(solver, order, monkeypatch):
         monkeypatch.setattr("twinloop.solvers.model._FIRST_STEP", 1.0)
     scenario = tl.Scenario(plant=Linear(matrix=[[-0.3, 2], [-2, -0.3]]))
     exact = expm(4 * scenario["plant"].matrix)[:, 0]
-    errors = [np.linalg.norm(tl.simulate(scenario, 4, solver=solver(step)).final["plant.x"] - exact) for step in (0.1, 0.05)]
+    errors = [
+        np.linalg.norm(tl.simulate(scenario, 4, solver=solver(step)).final["plant.x"] - exact) for step in (0.1, 0.05)
+    ]
     assert math.log2(errors[0] / errors[1]) == pytest.approx(order, abs=0.15)
 
 
@@ -110,8 +112,12 @@ def test_rows_between_steps_are_accurate(solver):
 @pytest.mark.parametrize("solver", [Auto(), Radau()])
 @pytest.mark.parametrize(("model", "start", "until"), [(0, [1, 0, 0], 1e5), (1, [2, 0, 0], 900)])
 def test_stiff_classics_agree_with_scipy(solver, model, start, until):
-    run = tl.simulate(CLASSIC, until, solver=solver, params={"plant.model": model}, initial={"plant.x": start}, log="plant.x")
-    expected = solve_ivp(lambda t, x: stiff_rates(model, x, np.empty(3)), (0, until), start, "Radau", rtol=1e-8, atol=1e-13)
+    run = tl.simulate(
+        CLASSIC, until, solver=solver, params={"plant.model": model}, initial={"plant.x": start}, log="plant.x"
+    )
+    expected = solve_ivp(
+        lambda t, x: stiff_rates(model, x, np.empty(3)), (0, until), start, "Radau", rtol=1e-8, atol=1e-13
+    )
     assert run.final["plant.x"] == pytest.approx(expected.y[:, -1], rel=2e-6, abs=1e-12)
     assert len(run["plant.x"]) < 3000  # An explicit method needs a million steps.
 

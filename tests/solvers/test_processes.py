@@ -85,7 +85,10 @@ def test_a_level_is_met_at_once_but_a_crossing_needs_the_near_side():
         yield env.crossing("source.y", -0.5, "rising")
         env.note("rose")
 
-    assert notes(tl.simulate(rig(process, source=Sine()), 1)) == [(0, "above"), (pytest.approx(11 / 12, abs=2e-9), "rose")]
+    assert notes(tl.simulate(rig(process, source=Sine()), 1)) == [
+        (0, "above"),
+        (pytest.approx(11 / 12, abs=2e-9), "rose"),
+    ]
 
 
 def test_a_nested_process_uses_its_own_scenarios_paths():

@@ -34,7 +34,12 @@ class Root(tl.Block):
 
 
 def mixed():
-    scenario = tl.Scenario(sine=Sine(frequency=1.3), lag=Lag(time_constant=0.2), fast=Tally(period=0.1), slow=Tally(period=0.25, first_hit=0.05))
+    scenario = tl.Scenario(
+        sine=Sine(frequency=1.3),
+        lag=Lag(time_constant=0.2),
+        fast=Tally(period=0.1),
+        slow=Tally(period=0.25, first_hit=0.05),
+    )
     return scenario.connect("sine", "lag")
 
 
@@ -145,12 +150,16 @@ def test_large_graphs_share_code_whatever_their_wiring():
     scenario, expected = tl.Scenario(s0=Constant(value=1.0)), [1.0]
     for index in range(1, count):
         gain, other = random.uniform(-0.5, 0.5), random.integers(index)
-        scenario.add(**{f"g{index}": Gain(gain=gain), f"s{index}": Sum(signs="++"), f"lag{index}": Lag(time_constant=1.0)})
+        scenario.add(
+            **{f"g{index}": Gain(gain=gain), f"s{index}": Sum(signs="++"), f"lag{index}": Lag(time_constant=1.0)}
+        )
         scenario.connect(f"s{index - 1}", f"g{index}").connect(f"g{index}", f"s{index}.u1")
         scenario.connect(f"s{other}", f"s{index}.u2").connect(f"s{index}", f"lag{index}")
         expected.append(gain * expected[-1] + expected[other])
     final = tl.simulate(scenario, 1, solver=RK4(0.01), log=[]).final
-    assert [final[f"lag{index}.y"] for index in range(1, count)] == pytest.approx(np.array(expected[1:]) * (1 - math.exp(-1)))
+    assert [final[f"lag{index}.y"] for index in range(1, count)] == pytest.approx(
+        np.array(expected[1:]) * (1 - math.exp(-1))
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
@@ -164,11 +173,17 @@ class Tally(tl.Block):
     def update(self, t):
         self.count += 1
 try:
-    tl.simulate(tl.Scenario(a=Tally(period=1e-6)), 1e9, log=["a.count"], log_period=1e-3, out="run.h5", progress=lambda t: t > 2e-3 and print(flush=True))
+    options = dict(log=["a.count"], log_period=1e-3, out="run.h5", progress=lambda t: t > 2e-3 and print(flush=True))
+    tl.simulate(tl.Scenario(a=Tally(period=1e-6)), 1e9, **options)
 except tl.Interrupted as stop:
     raise SystemExit(0 if stop.run.duration > 0 else 1)
 """
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", script],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
         child.stdout.readline()
         time.sleep(0.02)
         child.send_signal(signal.SIGINT)

@@ -39,7 +39,11 @@ def test_taking_results_on_the_way_adds_no_rows():
 def test_a_refused_call_leaves_the_simulation_usable():
     simulation = tl.Simulation(PLANT)
     simulation.advance(1)
-    for mistake in (lambda: simulation.advance(0.5), lambda: simulation.step(-1), lambda: simulation.__setitem__("u", math.nan)):
+    for mistake in (
+        lambda: simulation.advance(0.5),
+        lambda: simulation.step(-1),
+        lambda: simulation.__setitem__("u", math.nan),
+    ):
         with pytest.raises(tl.ModelError):
             mistake()
     simulation["lag.x"] = 1.0
@@ -52,7 +56,12 @@ def test_simulate_does_not_read_an_exposed_input_as_zero():
 
 
 def noisy(time_constant=0.3):
-    scenario = tl.Scenario(sine=Sine(), noise=Noise(std=0.1, period=0.01), delay=DeadTime(delay=0.737), lag=Lag(time_constant=time_constant))
+    scenario = tl.Scenario(
+        sine=Sine(),
+        noise=Noise(std=0.1, period=0.01),
+        delay=DeadTime(delay=0.737),
+        lag=Lag(time_constant=time_constant),
+    )
     return scenario.connect("sine", "noise.u").connect("noise", "delay").connect("delay", "lag")
 
 
