@@ -77,7 +77,7 @@ def open_source(text: str) -> Source:
     path = Path(name).expanduser()
     if not path.suffix and path.name == name:
         return Source(name.replace("_", "-"), scenarios.find(name), variable)
-    if path.suffix != ".py":
+    if path.suffix.lower() != ".py":
         raise FileError(f"{name} is not a Python file. Give FILE.py, or a name from `twinloop list`.")
     if not path.is_file():
         raise FileError(f"There is no file {name}.")
