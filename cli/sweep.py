@@ -71,7 +71,7 @@ def command(
     with contextlib.redirect_stdout(sys.stderr):
         scenario, initial = apply_settings(_with_scores(source.build(), score), options.parse_settings(settings))
     sources, count = _sources(vary, table, as_grid, members)
-    common = {"vary": sources, "solver": RK4(step) if step else None, "initial": initial, "seed": seed}
+    common: dict[str, Any] = {"vary": sources, "solver": RK4(step) if step else None, "initial": initial, "seed": seed}
     common |= {"workers": workers, "device": "gpu" if gpu else "cpu"}
     with options.output_folder(out, f"{source.name}-sweep") as folder, contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
@@ -92,7 +92,7 @@ def command(
                     resume=resume,
                     overwrite=overwrite and not resume,
                     progress=progress,
-                    **common,  # type: ignore[arg-type]
+                    **common,
                 )
         except KeyboardInterrupt:
             if (folder / "study.h5").exists():

@@ -190,7 +190,13 @@ def _add_tuning(
     draws = default.draws
     figure, (axes,) = new_figure()
     for (name, chosen), colour in zip(kinds.items(), (*COLOURS[:3], "black"), strict=True):
-        axes.scatter(1e3 * draws["arm.bending_stiffness"][chosen], 100 * draws["arm.prestrain"][chosen], s=9, color=colour, label=f"{name} ({chosen.sum():,})")
+        axes.scatter(
+            1e3 * draws["arm.bending_stiffness"][chosen],
+            100 * draws["arm.prestrain"][chosen],
+            s=9,
+            color=colour,
+            label=f"{name} ({chosen.sum():,})",
+        )
     axes.set(xlabel="bending stiffness [mN·m²]", ylabel="prestrain [%]")
     legend(axes)
     report.figure(figure, "Every member, by the two parameters that decide how far it can bend.")

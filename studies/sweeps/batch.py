@@ -1,13 +1,15 @@
 """`Batch`: the results of some members."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from twinloop.fields import Array, Shape
+from twinloop.fields import Array, Kind, Shape
+from twinloop.graph import Port
+from twinloop.solvers.model import Model
 
 
 class Kept(NamedTuple):
@@ -52,3 +54,25 @@ class Batch:
         self.failures |= {int(members[row]): cause for row, cause in part.failures.items()}
         for text, rows in part.warnings.items():
             self.warnings.setdefault(text, []).extend(members[rows].tolist())
+
+    def collect(
+        self, model: Model, rows: np.ndarray, final: Callable[[Port], np.ndarray], trace: Callable[[str], np.ndarray]
+    ) -> None:
+        """Fill some rows. The functions give a field's or a trace's values: for each row, or one for all."""
+        for path, values in self.final.items():
+            values[rows] = final(model.results[path])
+        for path, values in self.traces.items():
+            values[rows] = trace(path)
+        for text, port in warning_flags(model).items():
+            raised = np.broadcast_to(final(port).reshape(-1, port.size).any(axis=1), rows.shape)
+            if raised.any():
+                self.warnings.setdefault(text, []).extend(rows[raised].tolist())
+
+
+def warning_flags(model: Model) -> dict[str, Port]:
+    """The memory behind each warning that a run can end with."""
+    flags: dict[str, Port] | None = model.memo.get(warning_flags)
+    if flags is None:
+        ports = (port for port in model.graph.ports(Kind.MEMORY) if port.field.warning)
+        flags = model.memo[warning_flags] = {f"{port.node.name}: {port.field.warning}": port for port in ports}
+    return flags

@@ -108,5 +108,5 @@ def compare(contenders: Mapping[str, Scenario], until: Any, **options: Any) -> C
     for name, scenario in contenders.items():
         before = sum(study.members for study in studies.values())
         studies[name] = sweep(scenario, until, progress=lambda done, before=before: report(before + done), **options)  # type: ignore[misc]
-        Comparison(studies)
-    return Comparison(studies)
+        comparison = Comparison(studies)  # Refuses unequal draws before the next contender runs.
+    return comparison

@@ -34,14 +34,14 @@ class Ensemble:
 
     def check(self, draws: Draws) -> None:
         """Refuse draws of which any cannot be simulated."""
-        problems = {}
+        problems: dict[int, str] = {}
         for variant, rows in self.groups(draws):
             problems |= {int(rows[member]): cause for member, cause in variant.problems(draws[rows]).items()}
         if problems:
             first = min(problems)
             raise ModelError(
-                f"{len(problems):,} of {len(draws):,} members cannot be simulated. In member {first}, {problems[first]} "
-                "Narrow the values, or truncate the distribution."
+                f"{len(problems):,} of {len(draws):,} members cannot be simulated. "
+                f"In member {first}, {problems[first]} Narrow the values, or truncate the distribution."
             )
 
     def prepare(self, draws: Draws) -> None:

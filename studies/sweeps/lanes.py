@@ -1,5 +1,7 @@
 """Members side by side in one machine, where the same compiled methods advance all of them at once."""
 
+import functools
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -24,13 +26,19 @@ _LARGEST_ARRAY = 32
 _MOST_WORDS = 256
 
 
-def lane_count(plan: Plan, varied: Collection[Port]) -> int:
+def lane_count(model: Model, varied: Collection[Port]) -> int:
     """How many members share a machine. It follows from the model alone, because it can move the last bits."""
+    key = lane_count, tuple(varied)
+    count: int = model.memo.get(key) or model.memo.setdefault(key, _best_count(model.plan, varied))
+    return count
+
+
+def _best_count(plan: Plan, varied: Collection[Port]) -> int:
     if plan.obstacle_to_lanes(varied):
         return 1
     varying = plan.varying(varied)
     # Loops over a member's own arrays already fill the processor's vectors.
-    if not varying or max(np.prod(port.node.shapes[port.name]) for port in varying) > _LARGEST_ARRAY:
+    if not varying or max(math.prod(port.node.shapes[port.name]) for port in varying) > _LARGEST_ARRAY:
         return 1
     return MOST_LANES if sum(port.size for port in varying) <= _MOST_WORDS else _FEW_LANES
 
@@ -39,9 +47,8 @@ class Lanes:
     """Runs members in a model with lanes."""
 
     def __init__(self, recipe: Recipe, model: Model, blocks: Mapping[str, Block], initial: Mapping[str, Any]) -> None:
-        self.recipe, self.model, self._blocks, self._initial = recipe, model, blocks, initial
-        self.horizon = model.ticks(recipe.until, "until")
-        self.flags = [port for port in model.graph.ports(Kind.MEMORY) if port.field.warning]
+        self.recipe, self.model, self.blocks = recipe, model, blocks
+        self.initial = {model.graph.find(path, VARIABLE, "set"): value for path, value in initial.items()}
 
     def run(
         self,
@@ -53,81 +60,86 @@ class Lanes:
         poll: Callable[[], None],
     ) -> list[int]:
         """Put the results of `members` in their `rows`, and return those that must run alone to show their cause."""
+        bench, lanes = _Bench(self, values, noise, poll), self.model.lanes
         failed: list[int] = []
-        for start in range(0, len(members), self.model.lanes):
-            group = members[start : start + self.model.lanes]
-            for _ in range(2):
-                machine, recorder, sound = self._simulate(values, noise, group, poll)
+        for start in range(0, len(members), lanes):
+            group = members[start : start + lanes]
+            sound = bench.simulate(group)
+            if not sound[0] and sound.any():
                 # What all lanes share reports its faults in the first, so the others run again to rule that out.
-                if sound[0] or not sound.any():
-                    break
                 failed += group[~sound].tolist()
-                group = group[sound]
-            else:
-                sound = np.zeros(len(group), bool)
+                sound = bench.simulate(group := group[sound])
+                sound &= sound[0]
+            if sound.all():
+                bench.collect(slice(len(group)), rows[group], into)
+                continue
             failed += group[~sound].tolist()
             if sound.any():
-                self._collect(machine, recorder, np.flatnonzero(sound), rows[group[sound]], into)
+                bench.collect(np.flatnonzero(sound), rows[group[sound]], into)
         return failed
 
-    def started(self, values: Mapping[str, np.ndarray], noise: np.ndarray, group: np.ndarray) -> Machine:
-        """A machine at t = 0. The last member fills the lanes that are left over."""
-        model, machine = self.model, Machine(self.model)
-        padded = group.take(np.arange(model.lanes), mode="clip")
-        for name, block in self._blocks.items():
-            node = model.graph.nodes[name]
-            write_settings(machine, node, node.block, block)
-        given = self._initial | {path: column[padded] for path, column in values.items()}  # type: ignore[operator]
-        ports = {model.graph.find(path, VARIABLE, "vary"): value for path, value in given.items()}
-        for port, value in ports.items():
-            if port.field.kind is Kind.PARAM:
-                machine.array(port).flat = value
-        machine.start(self.recipe.seed, noise[padded])
-        for port, value in ports.items():
-            if port.field.kind is not Kind.PARAM:
-                machine.array(port)[...] = value
-        machine.head_for(self.horizon)
-        machine.integers[machine.words["closing"]] = 1
-        return machine
 
-    def _simulate(
-        self, values: Mapping[str, np.ndarray], noise: np.ndarray, group: np.ndarray, poll: Callable[[], None]
-    ) -> tuple[Machine, Recorder | None, np.ndarray]:
-        poll()
-        machine, recorder = self.started(values, noise, group), None
-        if self.recipe.log:
-            recorder = Recorder(machine, channels_of(self.model, self.recipe.log, None, self.recipe.log_times))
-            recorder.make_room()
+class _Bench:
+    """One thread's machine, set back to its start for each group of members."""
+
+    def __init__(
+        self, lanes: Lanes, values: Mapping[str, np.ndarray], noise: np.ndarray, poll: Callable[[], None]
+    ) -> None:
+        self._recipe, self._model, self._noise, self._poll = lanes.recipe, lanes.model, noise, poll
+        model, self._machine = lanes.model, (machine := Machine(lanes.model))
+        for name, block in lanes.blocks.items():
+            write_settings(machine, model.graph.nodes[name], model.graph.nodes[name].block, block)
+        machine.head_for(model.ticks(lanes.recipe.until, "until"))
+        machine.integers[machine.words["closing"]] = 1
+        self._fresh, self._lanes = machine.buffer.copy(), np.arange(model.lanes)
+        self._array = functools.cache(machine.array)
+        self._poison, self._states = machine.engine("poison"), machine.engine("x")[0]
+        ports = {model.graph.find(path, VARIABLE, "vary"): column for path, column in values.items()}
+        self._params = {port: column for port, column in ports.items() if port.field.kind is Kind.PARAM}
+        self._starts = {port: column for port, column in ports.items() if port not in self._params}
+        self._initial = lanes.initial
+        self._recorder: Recorder | None = None
+
+    def simulate(self, group: np.ndarray) -> np.ndarray:
+        """Which of the members reach the end. The last of them also fills the lanes that are left over."""
+        machine, recipe, padded = self._machine, self._recipe, group.take(self._lanes, mode="clip")
+        self._poll()
+        machine.buffer[:], machine.suspicions = self._fresh, 0
+        for port, column in self._params.items():
+            self._array(port).flat[:] = column[padded]
+        machine.start(recipe.seed, self._noise[padded])
+        for port, value in self._initial.items():
+            self._array(port)[...] = value
+        for port, column in self._starts.items():
+            self._array(port)[...] = column[padded]
+        if recipe.log:
+            self._recorder = Recorder(machine, channels_of(self._model, recipe.log, None, recipe.log_times))
+            self._recorder.make_room()
         try:
             while machine.advance() != STOPPED:
-                poll()
-                if recorder:
-                    recorder.make_room()
+                self._poll()
+                if self._recorder:
+                    self._recorder.make_room()
         except SimulationError:
-            return machine, None, np.zeros(len(group), bool)
-        sound = machine.engine("poison") == 0
-        if not np.isfinite(machine.engine("x")[0]).all():
-            for port in self.model.layout.states:
-                sound &= np.isfinite(machine.array(port)).reshape(-1, port.size).all(axis=1)
-        return machine, recorder, sound[: len(group)]
+            return np.zeros(len(group), bool)
+        sound: np.ndarray = self._poison == 0
+        if not np.isfinite(self._states).all():
+            for port in self._model.layout.states:
+                sound &= np.isfinite(self._array(port)).reshape(-1, port.size).all(axis=1)
+        return sound[: len(group)]
 
-    def _collect(
-        self, machine: Machine, recorder: Recorder | None, lanes: np.ndarray, rows: np.ndarray, into: Batch
-    ) -> None:
-        places, results = self.model.layout.places, self.model.results
-
-        def read(port: Port) -> np.ndarray:
-            return machine.array(port)[lanes] if places[port].lanes > 1 else machine.array(port)[np.newaxis]
-
-        for path, final in into.final.items():
-            final[rows] = read(results[path])
-        for port in self.flags:
-            raised = np.broadcast_to(read(port).reshape(-1, port.size).any(axis=1), rows.shape)
-            if raised.any():
-                into.warnings.setdefault(f"{port.node.name}: {port.field.warning}", []).extend(rows[raised].tolist())
+    def collect(self, lanes: np.ndarray | slice, rows: np.ndarray, into: Batch) -> None:
+        """Put the results in some lanes into the batch."""
+        places, recorder = self._model.layout.places, self._recorder
         if recorder:
             recorder.keep()
-            signals = signals_of(recorder.channels, recorder.chunks)
-            for path, traces in into.traces.items():
-                logged, shared = signals[path].values, recorder.channels.signals[path].place.lanes == 1
-                traces[rows] = logged if shared else logged.swapaxes(0, 1)[lanes]
+
+        def final(port: Port) -> np.ndarray:
+            return self._array(port)[lanes if places[port].lanes > 1 else np.newaxis]
+
+        def trace(path: str) -> np.ndarray:
+            assert recorder
+            logged = signals_of(recorder.channels, recorder.chunks)[path].values
+            return logged.swapaxes(0, 1)[lanes] if recorder.channels.signals[path].place.lanes > 1 else logged
+
+        into.collect(self._model, rows, final, trace)

@@ -36,7 +36,7 @@ def elements(path: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
 
 def plot_envelopes(study: Study, *paths: str, units: Units = None) -> Figure:
     """The median, the middle 90% and the extremes of logged signals, by default all of them."""
-    bands = []
+    bands: list[tuple[str, Array]] = []
     for path in paths or study.stored_traces:
         envelope = study.envelope(path, (0, 5, 50, 95, 100))
         values, unit = shown(envelope.values, envelope.unit, units)

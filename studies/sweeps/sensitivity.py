@@ -18,6 +18,8 @@ from twinloop.studies.sweeps.uncertainty import Uncertainty, member_count
 if TYPE_CHECKING:
     import pandas as pd
 
+_SAME_NOISE: dict[str, Any] = {"noise": 0}
+"""Otherwise noise would count as an interaction of every factor."""
 _LEVELS = 4
 _RESAMPLES = 100
 
@@ -37,8 +39,8 @@ class Sensitivity:
     def indices(self, score: Cost | None = None) -> "pd.DataFrame":
         """A row for each factor. Without a score, they are for whether a member passes.
 
-        Sobol gives `first` and `total`; Morris gives `mu_star`, `mu` and `sigma`, in the score's unit for a step across
-        the factor's whole range of probability. A `_margin` is half a 95% interval.
+        Sobol gives `first` and `total`; Morris gives `mu_star`, `mu` and `sigma`, in the score's unit for a step
+        across the factor's whole range of probability. A `_margin` is half a 95% interval.
         """
         import pandas as pd
 
@@ -47,8 +49,8 @@ class Sensitivity:
         if len(unusable := np.flatnonzero(~np.isfinite(values))):
             cause = study.failures.get(int(unusable[0]), "Its score is not finite.")
             raise SimulationError(
-                f"The indices need every member's score, and {len(unusable):,} have none. Member {unusable[0]}: {cause} "
-                "Narrow vary=, or ask for the indices of passing, with indices()."
+                f"The indices need every member's score, and {len(unusable):,} have none. "
+                f"Member {unusable[0]}: {cause} Narrow vary=, or ask for the indices of passing, with indices()."
             )
         with np.errstate(invalid="ignore", divide="ignore"):
             # A score that never moves has no variance to share out.
@@ -79,7 +81,7 @@ def sobol(scenario: Scenario, until: Any, *, vary: Any, samples: int = 1024, **o
         found = analysis.analyze(problem, values, calc_second_order=False, num_resamples=_RESAMPLES, seed=seed + 1)
         return {name: found[key] for name, key in _COLUMNS["Sobol"].items()}
 
-    study = sweep(scenario, until, vary=uncertainty.at(points), **{"noise": 0} | options)
+    study = sweep(scenario, until, vary=uncertainty.at(points), **_SAME_NOISE | options)
     return Sensitivity("Sobol", problem["names"], study, analyse)
 
 
@@ -101,7 +103,7 @@ def morris(scenario: Scenario, until: Any, *, vary: Any, trajectories: int = 32,
         found = analysis.analyze(problem, points, values / shrink, _RESAMPLES, num_levels=_LEVELS, seed=seed + 1)
         return {name: np.asarray(found[key]) for name, key in _COLUMNS["Morris"].items()}
 
-    study = sweep(scenario, until, vary=uncertainty.at(0.5 + shrink * (points - 0.5)), **{"noise": 0} | options)
+    study = sweep(scenario, until, vary=uncertainty.at(0.5 + shrink * (points - 0.5)), **_SAME_NOISE | options)
     return Sensitivity("Morris", list(uncertainty.factors), study, analyse)
 
 

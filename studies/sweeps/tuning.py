@@ -88,9 +88,9 @@ def tune(
             tried += len(costs)
             if progress:
                 progress(min(tried, candidates))
-            return np.where(
-                failures > 0, FAILED * (1 + failures), _REDUCTIONS[over](np.nan_to_num(costs, False, 0, 0, 0), axis=1)
-            )
+            reduced: Array = _REDUCTIONS[over](np.where(np.isfinite(costs), costs, 0.0), axis=1)
+            reduced[failures > 0] = FAILED * (1 + failures[failures > 0])  # Fewer failures rank better.
+            return reduced
 
         before = float(judge(ranges.present)[0])
         found = minimise(lambda points: judge(ranges.at(points)), ranges.start, candidates, seed)

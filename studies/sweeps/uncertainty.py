@@ -13,10 +13,12 @@ from twinloop.block import Block
 from twinloop.errors import ModelError, listing, suggest
 from twinloop.fields import Array, Kind
 from twinloop.scenario import Scenario
+from twinloop.studies.sweeps.memory import check_fits
 from twinloop.studies.sweeps.recipe import Recipe, target
 
 MOST_MEMBERS = 10**8
 SAMPLINGS = ("latin", "sobol", "random")
+_BYTES_FOR_A_DRAW = 32
 _EDGE = 2.0**-53
 
 
@@ -77,11 +79,13 @@ class Uncertainty:
         if not lengths:
             raise ModelError("Say how many members to draw, such as members=1000, or give lists in vary=.")
         if len(set(lengths.values())) > 1:
+            found = listing(f"{path} has {length}" for path, length in lengths.items())
             raise ModelError(
-                f"Lists are paired, but their lengths differ: {listing(f'{path} has {n}' for path, n in lengths.items())}. "
+                f"Lists are paired, but their lengths differ: {found}. "
                 "Make them equal, or use grid() for every combination."
             )
         count, values = member_count(next(iter(lengths.values()))), dict(self.lists)
+        check_fits(_BYTES_FOR_A_DRAW * count * (len(self.factors) + 1), "The draws", "Use fewer members.")
         if self.factors or self.joint:
             generator = np.random.default_rng(seed)
             values |= self.at(_unit_points(count, len(self.factors), sampling, generator)) if self.factors else {}

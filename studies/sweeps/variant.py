@@ -14,11 +14,13 @@ from twinloop.errors import ModelError, SimulationError
 from twinloop.fields import SETTINGS, Kind
 from twinloop.graph import Node, Port
 from twinloop.results.run import Run
+from twinloop.solvers.gpu.launch import require_gpu
 from twinloop.solvers.machine import Machine
 from twinloop.solvers.model import model_of
 from twinloop.solvers.overrides import checked
 from twinloop.solvers.simulation import simulate
 from twinloop.studies.sweeps.batch import Batch
+from twinloop.studies.sweeps.device import ON_THE_CPU, OnDevice
 from twinloop.studies.sweeps.draws import Draws
 from twinloop.studies.sweeps.lanes import Lanes, lane_count
 from twinloop.studies.sweeps.recipe import Recipe, setting_shape, target
@@ -45,11 +47,13 @@ class Variant:
         }
         self._initial = {str(port): checked(port, value) for port, value in starts.items()}
         self.needs_python = bool(self.model.calls_python or self.scenario.processes or recipe.measure)
-        self.lanes = 1 if recipe.measure else lane_count(self.model.plan, self._ports)
+        self.lanes = 1 if recipe.measure or recipe.device == "gpu" else lane_count(self.model, self._ports)
 
     def compile(self) -> None:
         """Compile now, so that a mistake in a block is the caller's error and not every member's."""
-        Machine(self._together.model if self.lanes > 1 else self.model)
+        if isinstance(self.together, OnDevice):
+            require_gpu()
+        Machine(self.together.model if self.together else self.model)
 
     def problems(self, draws: Draws) -> dict[int, str]:
         """Why each member that cannot be simulated cannot."""
@@ -62,20 +66,27 @@ class Variant:
         into.failures |= {int(rows[member]): cause for member, cause in problems.items()}
         members = np.arange(len(draws))
         members = np.delete(members, list(problems)) if problems else members
-        if self.lanes > 1:
+        if self.together:
             members = np.setdiff1d(members, list(alone)) if alone else members
             columns = {str(port): each for port, each in values.items()}
-            alone |= set(self._together.run(columns, draws.noise, members, rows, into, poll))
-        for member in sorted(alone - problems.keys()) if self.lanes > 1 else members.tolist():
+            alone |= set(self.together.run(columns, draws.noise, members, rows, into, poll))
+        for member in sorted(alone) if self.together else members.tolist():
             poll()
-            self._run_alone(self._options(values, member, draws), int(rows[member]), into, poll)
+            self._run_alone(self._options(values, member, draws), row := int(rows[member]), into, poll)
+            if isinstance(self.together, OnDevice) and row not in into.failures:
+                into.warnings.setdefault(ON_THE_CPU, []).append(row)
 
     def simulate(self, draws: Draws, **options: Any) -> Run:
         """The first of some members, as an ordinary run."""
         return simulate(self.scenario, self.recipe.until, **self._options(self._whole(draws), 0, draws) | options)
 
     @functools.cached_property
-    def _together(self) -> Lanes:
+    def together(self) -> Lanes | OnDevice | None:
+        """What runs many members at once, if anything can."""
+        if self.recipe.device == "gpu":
+            return OnDevice(self.recipe, self.model, self._ports, self._changed, self._initial)
+        if self.lanes == 1:
+            return None
         model = model_of(
             self.scenario, self.recipe.solver, lanes=self.lanes, varied=[str(each) for each in self._ports]
         )
@@ -91,7 +102,7 @@ class Variant:
             if index:
                 nominal = values.get(port, getattr(self._block(port.node), port.name))
                 values[port] = np.broadcast_to(nominal, (len(draws), *setting_shape(port))).copy()
-                values[port][:, *index] = draws.values[path]
+                np.moveaxis(values[port], 0, -1)[index] = draws.values[path]
             else:
                 values[port] = draws.values[path]
         return values
@@ -141,11 +152,11 @@ class Variant:
                 self.scenario, recipe.until, log=self.logged, log_times=recipe.log_times, progress=poll, **options
             )
         except (SimulationError, ModelError) as error:
-            run, into.failures[row] = getattr(error, "run", None), str(error)
-        for path, traces in into.traces.items() if run else ():
-            traces[row, : len(run[path])] = run[path].values
-        if row in into.failures:
+            into.failures[row] = str(error)
+            if partial := getattr(error, "run", None):
+                _keep_traces(partial, row, into)
             return
+        _keep_traces(run, row, into)
         try:
             measured = recipe.measure(run) if recipe.measure else {}
         except Exception as error:
@@ -161,6 +172,11 @@ class Variant:
         """The traces to keep, and for `measure` every output."""
         outputs = [path for path, port in self.model.results.items() if port.field.kind is Kind.OUTPUT]
         return [*self.recipe.log, *(outputs if self.recipe.measure else ())]
+
+
+def _keep_traces(run: Run, row: int, into: Batch) -> None:
+    for path, traces in into.traces.items():
+        traces[row, : len(run[path])] = run[path].values
 
 
 def _out_of_bounds(port: Port, column: np.ndarray) -> dict[int, str]:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -20,6 +20,8 @@ from twinloop.studies.sweeps.uncertainty import member_count
 
 _MOST_WORKERS = 4096
 _MOST_CHUNK_BYTES = 2**25
+_GPU_CHUNK, _MOST_GPU_CHUNK_BYTES = 2**20, 2**28
+_GROWTH = 4
 _DEATH = "Its worker process died while running it. Rerun it alone to see why."
 
 
@@ -39,7 +41,7 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
-        self._seconds_each = math.inf
+        self._seconds_each, self._largest = math.inf, 0
 
     def submit(self, draws: Draws) -> "Future[Batch]":
         """Start on a chunk."""
@@ -50,7 +52,9 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def run(self, draws: Draws, members: np.ndarray, chunk: int | None = None) -> Iterator[tuple[np.ndarray, Batch]]:
+    def run(
+        self, draws: Draws, members: np.ndarray, chunk: int | None = None
+    ) -> Generator[tuple[np.ndarray, Batch], None, None]:
         """Some members and their results, as they come in."""
         running: dict[Future[Batch], np.ndarray] = {}
         suspects: collections.deque[np.ndarray] = collections.deque()
@@ -67,6 +71,7 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
                         suspects.append(rows)
                     else:
                         self._seconds_each = future.result().seconds / len(rows)
+                        self._largest = max(self._largest, len(rows))
                         yield rows, future.result()
         finally:
             for future in running:
@@ -82,10 +87,14 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
     def _chunk_size(self, left: int) -> int:
         """Chunks shrink towards the end, so that all workers finish together."""
         lanes = self.ensemble.lanes
+        if self.ensemble.recipe.device == "gpu":  # It takes as long for a few members as for many.
+            fitting = _MOST_GPU_CHUNK_BYTES // max(self.ensemble.kept.bytes_each(), 1)
+            return max(min(_GPU_CHUNK, fitting), 1)
         wanted = min(
             self.seconds / max(self._seconds_each, 1e-9),
+            _GROWTH * self._largest,  # One member that fails at once says little about the rest.
             _MOST_CHUNK_BYTES / max(self.ensemble.kept.bytes_each(), 1),
-            left / (2 * self.queued) if self.count > 1 else left + lanes,
+            left / self.queued if self.count > 1 else left + lanes,
         )
         return lanes * max(int(wanted / lanes), 1)
 
@@ -142,8 +151,8 @@ class _Processes(Pool):
         future: Future[Batch] = self._executor().submit(run_packed, self._packed, draws)
         return future
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None:
+    def __exit__(self, *raised: object) -> None:
+        if raised[0] is not None:
             self._executor().shutdown(kill_workers=True)
 
 
@@ -182,7 +191,7 @@ def pool_for(ensemble: Ensemble, workers: int | None = None, client: Any = None)
     count = _cores() if workers is None else member_count(workers, "workers")
     if count > _MOST_WORKERS:
         raise ModelError(f"workers is {count:,}, but must be at most {_MOST_WORKERS:,}. For a cluster, give client=.")
-    if count == 1:
+    if count == 1 or ensemble.recipe.device == "gpu":
         return Pool(ensemble)
     return _Processes(ensemble, count) if ensemble.needs_python else _Threads(ensemble, count)
 

@@ -1,0 +1,70 @@
+"""Members on a GPU, one in each thread."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from twinloop.block import Block
+from twinloop.errors import ModelError, listing
+from twinloop.graph import Node, Port
+from twinloop.solvers.gpu.launch import Launcher
+from twinloop.solvers.machine import Machine, stream_keys
+from twinloop.solvers.model import VARIABLE, Model
+from twinloop.solvers.overrides import write_settings
+from twinloop.solvers.recorder import channels_of
+from twinloop.studies.sweeps.batch import Batch, warning_flags
+from twinloop.studies.sweeps.recipe import Recipe
+
+ON_THE_CPU = "the GPU left it to the CPU, because it was stiff, took too many steps or needed a model of its own"
+
+
+class OnDevice:
+    """Runs members like `Lanes`, but each takes its own steps, so any solver, guard or algebraic loop will do."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        model: Model,
+        varied: Collection[Port],
+        blocks: Mapping[Node, Block],
+        initial: Mapping[str, Any],
+    ) -> None:
+        python = [node.name for node in model.plan.nodes if node.block.python or node.has("open")]
+        python += ["a SimPy process"] * model.plan.watched + ["measure="] * bool(recipe.measure)
+        if python:
+            raise ModelError(f"A GPU cannot run ordinary Python, as in {listing(python)}. Run this study on the CPU.")
+        self.recipe, self.model, self._blocks = recipe, model, blocks
+        self._initial = {model.graph.find(path, VARIABLE, "set"): value for path, value in initial.items()}
+        self._varied = list(dict.fromkeys([*varied, *self._initial, *model.streams]))
+
+    def launcher(self, scores: Collection[str]) -> Launcher:
+        """What runs the members, and returns these scores."""
+        recipe, model, machine = self.recipe, self.model, Machine(self.model)
+        for node, block in self._blocks.items():
+            write_settings(machine, node, node.block, block)
+        machine.head_for(model.ticks(recipe.until, "until"))
+        channels = channels_of(model, recipe.log, None, recipe.log_times) if recipe.log else None
+        results = dict.fromkeys([*(model.results[path] for path in scores), *warning_flags(model).values()])
+        return Launcher(machine, self._varied, results, channels)
+
+    def run(
+        self,
+        values: Mapping[str, np.ndarray],
+        noise: np.ndarray,
+        members: np.ndarray,
+        rows: np.ndarray,
+        into: Batch,
+        poll: Callable[[], None],
+    ) -> list[int]:
+        """Put the results of `members` in their `rows`, and return those that must run on the CPU."""
+        model, count = self.model, len(members)
+        if not count:
+            return []
+        given = {port: np.broadcast_to(value, (count, *port.shape)) for port, value in self._initial.items()}
+        given |= {model.graph.find(path, VARIABLE, "vary"): column[members] for path, column in values.items()}
+        given |= {port: stream_keys(port, self.recipe.seed, noise[members]) for port in model.streams}
+        sound, results, traces = self.launcher(into.final).run(given, count)
+        kept = slice(None) if sound.all() else sound
+        into.collect(model, rows[members[kept]], lambda port: results[port][kept], lambda path: traces[path][kept])
+        return list(members[~sound].tolist())

@@ -1,0 +1,84 @@
+"""These need the `gpu` extra. Run them twice: with NUMBA_ENABLE_CUDASIM=1 or a GPU, and without the simulator."""
+
+import math
+
+import numpy as np
+import pytest
+
+import twinloop as tl
+from twinloop.blocks import PID, RMS, DeadTime, Noise, Playback, Sine, SmaBendingActuator, TransferFunction
+from twinloop.solvers import RK4
+
+
+class Ball(tl.Block):
+    """Bounces, and reports functions for which a GPU has no instruction."""
+
+    gravity: tl.Param[float] = tl.Param(9.81)
+    losses: tl.Param[tl.Array] = tl.Param([0.1, 0.2], shape=2)
+    counts: tl.Param[bool] = tl.Param(True, dtype=bool)
+    height: float = tl.State(1.0)
+    speed: float = tl.State(0.0)
+    bounces: int = tl.Memory(0)
+    y: float = tl.Output()
+
+    def output(self, t):
+        h = abs(self.height)
+        self.y = math.atan2(h, 2.0) + math.tanh(h) + math.erf(h) + h**1.5 + math.log1p(h) + h % 0.3 + math.hypot(h, t)
+        self.y += math.gamma(1.0 + h) + math.sqrt(self.gravity)
+
+    def derivative(self, t, rate):
+        rate.height, rate.speed = self.speed, -self.gravity
+
+    def guard(self, t):
+        return self.height
+
+    def reset(self, t):
+        self.height = 0.0
+        self.speed *= self.losses[0] + self.losses[1] - 1.0
+        self.bounces += self.counts
+
+
+def delayed_loop():
+    loop = tl.Scenario(
+        reference=Playback(time=[0.0, 0.3, 1.0], values=[0.0, 1.0, 0.5]),
+        pid=PID(kp=1.0, ki=2.0, period=0.01),
+        delay=DeadTime(delay=0.05),
+        plant=TransferFunction(numerator=[100.0], denominator=[1.0, 12.0, 100.0]),
+        sensor=Noise(std=0.01, period=0.01),
+        rms=RMS(),
+    )
+    loop.connect("reference", "pid.setpoint", "rms.reference").connect("pid", "delay").connect("delay", "plant")
+    return loop.connect("plant", "sensor.u", "rms.u").connect("sensor", "pid.measurement")
+
+
+def sma_arm():
+    return tl.Scenario(drive=Sine(amplitude=4.0), arm=SmaBendingActuator(period=0.01)).connect("drive", "arm.voltage")
+
+
+CASES = {
+    "guards, arrays and initial states": lambda: {
+        "scenario": tl.Scenario(ball=Ball()),
+        "vary": {
+            "ball.gravity": [9.81, 5.0, -1.0, 20.0],
+            "ball.losses": np.linspace(0.0, 0.1, 8).reshape(4, 2),
+            "ball.counts": [True, False, True, True],
+            "ball.height": [1.0, 0.5, 1.0, 2.0],
+        },
+        "initial": {"ball.speed": 0.5},
+    },
+    "noise, tables, rings and traces": lambda: {
+        "scenario": delayed_loop(),
+        "solver": RK4(0.002),
+        "vary": {"delay.delay": [0.02, 0.05, 0.7], "pid.kp": [0.5, 1.0, 0.1]},
+        "params": {"pid.ki": 1.0},
+        "log": ["plant.y", "pid.command"],
+        "log_period": 0.033,
+    },
+    "the SMA actuator": lambda: {"scenario": sma_arm(), "vary": {"arm.prestrain": [0.02, 0.025]}},
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    """The arguments of a sweep."""
+    return {"until": 1.0} | CASES[request.param]()
