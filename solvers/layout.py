@@ -15,7 +15,7 @@ from twinloop.solvers.engine.state import Engine
 from twinloop.solvers.feedthrough import Flow
 from twinloop.solvers.interface import Storage
 from twinloop.solvers.ordering import Loop
-from twinloop.solvers.steps import Address
+from twinloop.solvers.steps import VECTOR, Address
 
 WORD, CACHE_LINE = 8, 64
 _BYTE = np.dtype(np.uint8)
@@ -72,6 +72,7 @@ class Layout:
         self.sizes = sizes
         self._varying = varying
         groups = [list(group) for _, group in itertools.groupby(sorted(nodes, key=species), species)]
+        groups.sort(key=len, reverse=True)
         ports = [Port(node, name) for group in groups for name in group[0].fields for node in group]
         self.states = [port for port in ports if port.field.kind is Kind.STATE]
         sizes["states"] = sum(port.size * self._lanes(port) for port in self.states)
@@ -81,7 +82,9 @@ class Layout:
         for port in self.states:
             self.places[port] = self._place(offset, port.shape, port.field.dtype, self._lanes(port), staged=True)
             offset += self.places[port].nbytes
+        leaders = {group[0] for group in groups if len(group) * WORD >= CACHE_LINE}
         for port in ports:
+            self.size = _round_up(self.size, VECTOR if port.node in leaders else WORD)
             if port.name in flows[port.node].copies:
                 self.places[port] = self.places[Port(port.node, flows[port.node].copies[port.name])]
             elif port.field.kind not in (*_UNSTORED, Kind.STATE) and port.name not in port.node.sources:
@@ -108,7 +111,7 @@ class Layout:
 
     def _allocate(self, shape: Shape, dtype: np.dtype[Any], lanes: int = 1) -> Place:
         nbytes = lanes * math.prod(shape) * dtype.itemsize
-        place = self._place(_round_up(self.size, 32 if nbytes >= CACHE_LINE else WORD), shape, dtype, lanes)
+        place = self._place(_round_up(self.size, VECTOR if nbytes >= CACHE_LINE else WORD), shape, dtype, lanes)
         self.size = place.address.offset + nbytes
         return place
 

@@ -7,6 +7,9 @@ from typing import NamedTuple, TypeAlias
 from twinloop.fields import Shape
 from twinloop.solvers.interface import Interface, Signature
 
+VECTOR = 32
+"""The bytes of a SIMD register."""
+
 
 class Address(NamedTuple):
     """A place in the run's buffer, in bytes."""

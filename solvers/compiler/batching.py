@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from twinloop.solvers.steps import Address, Call, Check, Copy, Step
+from twinloop.solvers.steps import VECTOR, Address, Call, Check, Copy, Step
 
 _SHORTEST_RUN = 8
 _MOST_UNROLLED = 48
@@ -70,5 +70,14 @@ def _runs(steps: list[Step]) -> Iterator[Run]:
         while end < len(strides) and strides[end] == strides[start]:
             end += 1
         count = end - start + 1 if end - start + 1 >= _SHORTEST_RUN else 1
+        if count > 1 and _is_misaligned(steps[start], steps[start + 1], count):
+            count = 1
         yield Run(steps[start], count, strides[start] if count > 1 else ())
         start += count
+
+
+def _is_misaligned(first: Step, second: Step, count: int) -> bool:
+    """Whether a long run would store its states across vector boundaries, which starting later avoids."""
+    if not (isinstance(first, Call) and isinstance(second, Call) and first.rates and count >= 4 * _SHORTEST_RUN):
+        return False
+    return second.rates[0].offset - first.rates[0].offset == 8 and first.rates[0].offset % VECTOR != 0

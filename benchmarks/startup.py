@@ -1,0 +1,45 @@
+"""From a new process to a result, and the memory of a long streamed run. Each figure is the best of a few."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import report
+
+PRELUDE = "import time, resource, twinloop as tl, workloads; from twinloop.solvers import RK4\n"
+W1 = "tl.simulate(workloads.pid_loop(), 10.0, solver=RK4(1e-3))['plant.y']"
+
+
+def seconds(command, cache):
+    began = time.perf_counter()
+    output = subprocess.check_output(command, cwd=Path(__file__).parent, env=os.environ | {"TWINLOOP_CACHE": cache})
+    return time.perf_counter() - began, output
+
+
+def cold_and_warm(what, command, target=""):
+    cold, warm = [], []
+    for _ in range(2):
+        with tempfile.TemporaryDirectory() as cache:
+            for times in (cold, warm, warm):
+                with tempfile.TemporaryDirectory() as out:
+                    times.append(seconds([each.replace("OUT", out) for each in command], cache)[0])
+    report(what, f"{min(cold):.1f} s cold, {min(warm):.2f} s warm", target)
+
+
+def script(code):
+    return [sys.executable, "-c", PRELUDE + code]
+
+
+if __name__ == "__main__":
+    cold_and_warm("New process to W1's result", script(W1), "4 s, 1.2 s")
+    chain = "tl.simulate(workloads.lag_chain(count=2000), 0.01, solver=RK4(1e-3), log=['last.y'])"
+    cold_and_warm("New process to a result with 2,000 blocks", script(chain), "5 s")
+    command = [str(Path(sys.executable).with_name("twinloop")), "run", "sma-bending", "--json", "--out", "OUT"]
+    cold_and_warm("`twinloop run sma-bending`, with its log and plot", command)
+    with tempfile.TemporaryDirectory() as folder:
+        long = f"tl.simulate(workloads.pid_loop(), 1e5, solver=RK4(1e-3), log=['plant.y'], out={folder + '/run.h5'!r})"
+        elapsed, peak = seconds(script(f"{long}\nprint(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"), folder)
+    report("10⁸ steps streamed to HDF5", f"{int(peak) / 1000:.0f} MB at the peak, {elapsed:.0f} s from cold", "500 MB")
