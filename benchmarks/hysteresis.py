@@ -4,20 +4,20 @@ from harness import best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import time  # noqa: E402
-import tracemalloc  # noqa: E402
-import warnings  # noqa: E402
+import time
+import tracemalloc
+import warnings
 
-import numpy as np  # noqa: E402
-from sklearn.kernel_ridge import KernelRidge  # noqa: E402
-from sklearn.neural_network import MLPRegressor  # noqa: E402
+import numpy as np
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.neural_network import MLPRegressor
 
-import twinloop as tl  # noqa: E402
-from twinloop.blocks import Sine  # noqa: E402
-from twinloop.scenarios import msma_comparison, preisach_comparison  # noqa: E402
-from twinloop.studies.hysteresis import Record, fit_hysteresis, invert  # noqa: E402
-from twinloop.studies.hysteresis.neural import sampled_table, train_on_table  # noqa: E402
-from twinloop.studies.learning.lssvm import fit_lssvm  # noqa: E402
+import twinloop as tl
+from twinloop.blocks import Sine
+from twinloop.scenarios import msma_comparison, preisach_comparison
+from twinloop.studies.hysteresis import Record, fit_hysteresis, invert
+from twinloop.studies.hysteresis.neural import sampled_table, train_on_table
+from twinloop.studies.learning.lssvm import fit_lssvm
 
 STEPS = 200_000
 NODE_ERROR = 0.002  # Of the span: twice the noise on the readings.

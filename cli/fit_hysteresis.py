@@ -13,7 +13,7 @@ _QUICK_MODELS = ("preisach", "prandtl-ishlinskii", "bouc-wen")
 
 
 def _record(found: fit_request.Record, initial: Any) -> Record:
-    """The first input is the one with hysteresis, and any others are further inputs, with the ports u2, u3 and so on."""
+    """The first input has the hysteresis. Any others are further inputs, with the ports u2, u3 and so on."""
     if len(found.outputs) != 1:
         raise ModelError(f"A hysteresis model has one output, not [{listing(found.outputs)}]. Fit each on its own.")
     (y,), (u, *others) = found.outputs.values(), found.inputs.values()

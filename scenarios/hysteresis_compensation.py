@@ -33,8 +33,8 @@ def beam() -> tl.Scenario:
 
 
 def msma() -> tl.Scenario:
-    """The MSMA actuator, on a programmable supply that takes 3 ms to answer. Its command is a current."""
-    rig = tl.Scenario(latency=Delay(samples=3, period=MSMA_PERIOD), actuator=MsmaActuator())
+    """The MSMA actuator, on a programmable supply that takes 10 ms to answer. Its command is a current."""
+    rig = tl.Scenario(latency=Delay(samples=10, period=MSMA_PERIOD), actuator=MsmaActuator())
     return rig.connect("latency", "actuator.current").expose(command="latency.u", position="actuator.displacement")
 
 
@@ -45,6 +45,8 @@ class Rig(NamedTuple):
     period: float
     command_unit: str
     limits: tuple[float, float]
+    explored: tuple[float, float]
+    """The range of commands that the model learns from."""
     unit: str
     noise: float
     travel: tuple[float, float]
@@ -62,12 +64,12 @@ class Waves(NamedTuple):
 
 
 RIGS = {
-    "sma": Rig(beam, BEAM_PERIOD, "degC", (25.0, 100.0), "percent", 0.1, (10.0, 90.0), 40.0),
-    "msma": Rig(msma, MSMA_PERIOD, "A", (0.0, 8.0), "um", 0.5, (30.0, 380.0), 1.0),
+    "sma": Rig(beam, BEAM_PERIOD, "degC", (25.0, 100.0), (35.0, 85.0), "percent", 0.1, (10.0, 90.0), 40.0),
+    "msma": Rig(msma, MSMA_PERIOD, "A", (0.0, 8.0), (0.5, 6.0), "um", 0.5, (30.0, 380.0), 2.0),
 }
 TUNING = Waves((0.6, 0.4), (1.0, 2.7), 2)
-LEARNING = Waves((0.4, 0.3, 0.2, 0.1), (0.83, 1.57, 2.49, 3.91), 12)
 SCORING = Waves((0.5, 0.3, 0.2), (1.2, 2.1, 3.3), 4)
+LEARNING_RATES, LEARNING_CYCLES = np.geomspace(0.3, 3.7, 7), 16
 START_UP = 0.25  # Of a cycle: the first move, from rest to the reference, is not scored.
 
 
@@ -78,18 +80,22 @@ def reference(rig: Rig, waves: Waves, early: float = 0.0) -> Playback:
     return Playback(time=time, values=np.interp(shape, (0, 1), rig.travel), unit=rig.unit, period=rig.period)
 
 
+def sensed(rig: Rig) -> tl.Scenario:
+    """The plant and its position sensor."""
+    sensor = Noise(std=rig.noise, unit=rig.unit, period=rig.period)
+    return tl.Scenario(plant=rig.plant(), sensor=sensor).connect("plant.position", "sensor.u")
+
+
 def loop(rig: Rig, waves: Waves, inverse: Inverse | None = None) -> tl.Scenario:
     """The closed loop, with or without the inverse. `error` is the RMS error of the true position."""
     lower, upper = rig.limits
-    closed = tl.Scenario(
+    closed = sensed(rig).add(
         reference=reference(rig, waves),
         pid=PID(lower=lower, upper=upper, unit=rig.command_unit, initial=0.0 if inverse else lower, period=rig.period),
-        plant=rig.plant(),
-        sensor=Noise(std=rig.noise, unit=rig.unit, period=rig.period),
         error=RMS(begin=START_UP * rig.cycle, period=rig.period),
     )
     closed.connect("reference", "pid.setpoint", "error.u").connect("pid", "plant.command")
-    closed.connect("plant.position", "sensor.u", "error.reference").connect("sensor", "pid.measurement")
+    closed.connect("plant.position", "error.reference").connect("sensor", "pid.measurement")
     if inverse:
         closed.add(preview=reference(rig, waves, inverse.preview), inverse=inverse)
         closed.connect("preview", "inverse").connect("inverse.y", "pid.feedforward")
@@ -109,17 +115,22 @@ def tuned(rig: Rig, inverse: Inverse | None, job: Job) -> dict[str, float]:
     return tune(closed, until, gains=gains, cost="error.y", candidates=100 if job.quick else 300, seed=job.seed).params
 
 
-def learnt(rig: Rig, gains: dict[str, float], seed: int) -> Inverse:
-    """The inverse of the default model, fitted to the commands and noisy readings of the PID loop on a third reference."""
-    result = tl.simulate(loop(rig, LEARNING), LEARNING.cycles * rig.cycle, params=gains, seed=seed, member=1)
-    record = Record(result["pid.command"], result["sensor.y"], initial="low")
-    return invert(fit_hysteresis(record.part(round(START_UP * rig.cycle / rig.period)), cells=24))
+def learnt(rig: Rig, seed: int) -> Inverse:
+    """The inverse of the default model, fitted to noisy readings under a wandering command, in open loop."""
+    time = rig.period * np.arange(round(LEARNING_CYCLES * rig.cycle / rig.period))
+    phases = np.random.default_rng(seed).uniform(0, 2 * np.pi, len(LEARNING_RATES))
+    waves = np.sin(2 * np.pi * np.outer(time, LEARNING_RATES) / rig.cycle + phases) @ LEARNING_RATES**-0.5
+    command = np.interp(waves, (waves.min(), waves.max()), rig.explored)
+    bench = sensed(rig).add(command=Playback(time=time, values=command, unit=rig.command_unit, period=rig.period))
+    result = tl.simulate(bench.connect("command", "plant.command"), time[-1], seed=seed, member=1)
+    record = Record(result["command.y"], result["sensor.y"], initial="low")
+    return invert(fit_hysteresis(record.part(round(0.5 * rig.cycle / rig.period)), cells=24))
 
 
 def plot(rig: Rig, name: str, runs: dict[str, tl.Run]) -> Any:
     """The reference and the positions, the errors and the commands."""
     figure, (top, middle, bottom) = new_figure(3, title=f"{name}: tracking a reference not used before", sharex=True)
-    (position,) = loop(rig, SCORING).exposed["plant.position"][1]
+    (position,) = sensed(rig).exposed["plant.position"][1]
     for case, result in runs.items():
         wanted = result["reference.y"].between(START_UP * rig.cycle)
         actual = result[position].to(rig.unit).at(wanted.time)
@@ -142,7 +153,7 @@ def run(job: Job) -> dict[str, Any]:
     with job.progress("Tuning and fitting", len(RIGS)) as report:
         for done, (name, rig) in enumerate(RIGS.items(), start=1):
             gains = {"pid": tuned(rig, None, job)}
-            inverse = learnt(rig, gains["pid"], job.seed)
+            inverse = learnt(rig, job.seed)
             gains["compensated"] = tuned(rig, inverse, job)
             runs = {}
             for case, used in (("pid", None), ("compensated", inverse)):

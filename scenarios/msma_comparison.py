@@ -14,7 +14,7 @@ from twinloop.studies.hysteresis import Record, Score, fit_hysteresis
 
 PERIOD = 0.001
 UNTIL = 8.0
-KP = {"cells": 20, "smoothing": 0.01, "dynamics": "none"}
+KP: dict[str, Any] = {"cells": 20, "smoothing": 0.01, "dynamics": "none"}
 NOTE = "The actuator is a simulated stand-in, and the paper's was a real one: the plants differ, and so do the errors."
 
 
@@ -23,7 +23,7 @@ def swell(time: tl.Array, frequency: float) -> tl.Array:
     return 0.5 * (1.0 - np.cos(2.0 * np.pi * frequency * time))
 
 
-TIME = np.arange(round(UNTIL / PERIOD)) * PERIOD
+TIME: tl.Array = np.arange(round(UNTIL / PERIOD)) * PERIOD
 CASES = {  # The current in A, the load in kg, and the paper's RMSE in µm for KP and for the LS-SVM.
     "1 Hz": (5 * swell(TIME, 1), 0.0, 1.0898, 0.7368),
     "10 Hz": (5 * swell(TIME, 10), 0.0, 6.0826, 3.9087),
@@ -83,7 +83,7 @@ def plot_errors(results: dict[str, tuple[Record, dict[str, Score]]], title: str)
     return figure
 
 
-def six_cases(job: Job, swarm: dict[str, int], report: Callable[[float], None]) -> dict[str, Any]:
+def six_cases(job: Job, swarm: dict[str, Any], report: Callable[[float], None]) -> dict[str, Any]:
     """One fit for each case, as in the paper: train on 2–4 s, tune on 4–6 s and score on 6–8 s."""
     results, figures = {}, {}
     for number, (name, (current, load, paper_kp, paper_lssvm)) in enumerate(CASES.items(), start=1):
@@ -105,7 +105,7 @@ def six_cases(job: Job, swarm: dict[str, int], report: Callable[[float], None]) 
     return figures
 
 
-def unseen_signals(job: Job, swarm: dict[str, int]) -> dict[str, Any]:
+def unseen_signals(job: Job, swarm: dict[str, Any]) -> dict[str, Any]:
     """One fit to 60 random records, tuned on 10 more, and scored in free run on signals unlike any of them."""
     records = [
         measured(tl.simulate(build(current).with_params(job.params), 1.0, seed=job.seed, member=member))

@@ -20,7 +20,6 @@ TESTS = {
     "reversal_curves": (20, 82.5, 20, 72.5, 20, 67.5, 20, 62.5, 20, 57.5, 20),
     "minor_loops": (20, 92, 41, 78, 47, 72, 52, 68, 56, 64),
 }
-PAPER_SETTINGS = {"table": ("preisach", CURVES), "shirley": ("shirley", 12), "ann": ("ann", CURVES)}
 PAPER = "ANN best; the table has about 3 times its mean error; Shirley worst"
 NOTE = "The beam is a simulated stand-in, and the paper's was a real rig, so only the ranking can be compared."
 
@@ -63,10 +62,9 @@ def run(job: Job) -> dict[str, Any]:
     job.check_honoured()
     training = falling_branches(job.simulate(build(), UNTIL, "training"))
     models = {
-        name: fit_hysteresis(
-            training, model, cells=cells, smoothing=0, **({"seed": job.seed} if model == "ann" else {})
-        )
-        for name, (model, cells) in PAPER_SETTINGS.items()
+        "table": fit_hysteresis(training, "preisach", cells=CURVES, smoothing=0),
+        "shirley": fit_hysteresis(training, "shirley", cells=12, smoothing=0),
+        "ann": fit_hysteresis(training, "ann", cells=CURVES, smoothing=0, seed=job.seed),
     }
     smoothed = fit_hysteresis(training)
     for name, model in models.items():

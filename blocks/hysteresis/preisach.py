@@ -95,9 +95,10 @@ class Preisach(EverettModel):
 
 
 class ShirleyPreisach(Preisach):
-    """The Preisach model with a density that is constant in each cell: y = offset + Σ weights[i, j]·(share switched on).
+    """Preisach with a density that is constant in each cell: y = offset + Σ weights[i, j]·(share switched on).
 
-    Cell (i, j) holds the relays that switch on in the i-th part of the range and off in the j-th. Starts as `initial` says.
+    Cell (i, j) holds the relays that switch on in the i-th part of the range and off in the j-th. Starts as
+    `initial` says.
     """
 
     weights: Table[Array] = Table(unit="1*{output_unit}", doc="zero above the diagonal")
@@ -108,7 +109,7 @@ class ShirleyPreisach(Preisach):
 
 
 class KrasnoselskiiPokrovskii(ShirleyPreisach):
-    """y = offset + Σ weights[i, j]·s_ij, with s_ij ← clip(s_ij, ρ_i(u), ρ_j(u)) and ρ_i a ramp over part i of the range.
+    """y = offset + Σ weights[i, j]·s_ij, with s_ij ← clip(s_ij, ρ_i(u), ρ_j(u)) and ρ_i a ramp over cell i.
 
     The kernels obey the Preisach memory, so a step costs the same however many there are. Starts as `initial` says.
     """

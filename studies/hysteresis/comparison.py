@@ -144,7 +144,8 @@ def compare_hysteresis(
     for name in options.keys() - offered - {"seed"}:
         raise ModelError(f"None of these models has the option {name!r}. {suggest(name, sorted(offered))}")
     identification = Identification(train, initial, dynamics)
-    scores, skipped = {}, {}
+    scores: dict[str, Score] = {}
+    skipped: dict[str, str] = {}
     for done, (model, names) in enumerate(known.items()):
         if progress:
             progress(done / len(known))

@@ -74,7 +74,8 @@ def _tuned(problem: Problem, cells: int, log_weights: Array, moves: Sequence[Arr
     forms = _roughness(cells)
 
     def trial(log_weights: Array) -> Smoothed:
-        penalty = sum(10.0**power * form for power, form in zip(log_weights, forms, strict=True)).toarray()
+        first, *others = (10.0**power * form for power, form in zip(log_weights, forms, strict=True))
+        penalty = sum(others, first).toarray()
         return Smoothed(cells, problem, log_weights, penalty, problem.held_out_error(penalty))
 
     best = trial(log_weights)

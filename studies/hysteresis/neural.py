@@ -49,7 +49,7 @@ def train_on_table(
     nodes = model.table[grid.i, grid.j] / scale
 
     def residuals(weights: Array) -> Array:
-        return grid.everett(layer_values(weights, sizes, grid.points)[:, -1]) - nodes
+        return np.asarray(grid.everett(layer_values(weights, sizes, grid.points)[:, -1]) - nodes)
 
     def jacobians(weights: Array) -> Iterator[tuple[Array, Array]]:
         units = layer_values(weights, sizes, grid.points)

@@ -51,7 +51,7 @@ def _descend(cost: Callable[[int], float], start: int, most: int) -> int:
 
 
 def with_initial_state(block: H, basis: Basis, records: Sequence[Record]) -> H:
-    """The block in the initial state that explains the records best. It stays "low" unless another is clearly better."""
+    """The block in the initial state that fits best. It stays "low" unless another is clearly better."""
     costs = {state: _cost(block.replace(initial=state), basis, records) for state in INITIAL_STATES}
     costs["low"] *= _CLEARLY_BETTER
     return block.replace(initial=min(costs, key=costs.__getitem__))

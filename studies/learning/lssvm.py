@@ -107,7 +107,7 @@ def tune_lssvm(
     iterations: int = 10,
     seed: int = 0,
 ) -> KernelModel:
-    """The LS-SVM whose γ and σ give the lowest `cost(model)`, by particle swarm. Score on a separate stretch of data."""
+    """The LS-SVM whose γ and σ give the lowest `cost(model)`, by particle swarm. Score on a separate record."""
     solve = _solver(inputs, targets, landmarks, scaling)
 
     def cost_at(position: Array) -> float:

@@ -1,6 +1,6 @@
 """Training feedforward networks, and running them over many rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from twinloop.studies.learning.marquardt import levenberg_marquardt
 from twinloop.studies.learning.samples import Scaling, as_rows, paired_rows, range_scaling
 
 _ROWS_AT_ONCE = 4096
-_SLOPES = {
+_SLOPES: dict[int, Callable[[Array], Any]] = {
     TANH: lambda h: 1.0 - h * h,
     RELU: lambda h: h > 0.0,
     LOGISTIC: lambda h: h * (1.0 - h),

@@ -156,7 +156,7 @@ def test_a_model_gives_back_the_targets_of_its_inverse(name, values):
     targets = drive(model, values)
     if name == "bouc-wen":  # What it can reach depends on the path.
         targets = np.clip(targets, *np.quantile(drive(model, [0, 1]), [0.1, 0.9]))
-    result = run(invert(model), targets)
+    result = run(invert(model), targets, compiled=name == "table")  # Each takes seconds to compile.
     assert not result["model.saturated"].values.any()
     assert drive(model, result["model.y"].values[:-1]) == pytest.approx(targets, abs=1e-11)
 

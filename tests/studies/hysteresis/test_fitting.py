@@ -111,7 +111,7 @@ def test_the_kernel_model_learns_rate_and_is_inverted():
     targets = 0.3 * (1 - np.cos(np.arange(200) / 15))
     u = commands(invert(model), targets)
     assert predict(model, Record(u, targets))[20:70] == pytest.approx(targets[20:70], abs=1e-9)
-    assert np.std(record(u).y - targets) < 0.02
+    assert np.std(record(u).y - targets) < 0.5 * np.std(record(targets / TRUTH.table[-1, 0]).y - targets)
 
 
 def test_repair_makes_a_noisy_table_invertible():
@@ -126,7 +126,7 @@ def test_repair_makes_a_noisy_table_invertible():
 def test_comparison_ranks_on_held_out_rows_and_says_what_it_left_out():
     record = recorded(TRUTH, 0)
     comparison = compare_hysteresis(record, models=["shirley", "lssvm"], dynamics="none")
-    assert list(comparison.scores)[0] == "shirley"
+    assert comparison.best is comparison["shirley"].block
     assert comparison["shirley"].rmse < 0.1 * min(comparison["memoryless"].rmse, comparison["linear"].rmse)
     assert len(comparison["shirley"].prediction) == len(record) - round(0.7 * len(record))
     assert "lssvm was left out" in str(comparison)
