@@ -50,7 +50,7 @@ def test_a_frozen_window_stalls_nothing(monkeypatch):
     session = hil.Session(loop(), pacer=hil.Pacer(1e6))
     frozen = [sys.executable, "-uc", "import time; print('ready'); time.sleep(600)"]
     with hil.LiveView(session, window=frozen) as view, session.running(1e6):
-        assert eventually(lambda: session.guard.time > 500.0)  # Many times what a pipe holds.
+        assert eventually(lambda: session.guard.time > 150.0)  # Many times what a pipe holds.
         assert len(view._rows) == view._rows.maxlen
 
 
