@@ -4,12 +4,12 @@ from harness import best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import numpy as np  # noqa: E402
+import numpy as np
 
-import twinloop as tl  # noqa: E402
-from twinloop.scenarios import delta_tracking  # noqa: E402
-from twinloop.solvers import RK4  # noqa: E402
-from twinloop.studies.robots import forward_kinematics, inverse_kinematics  # noqa: E402
+import twinloop as tl
+from twinloop.scenarios import delta_tracking
+from twinloop.solvers import RK4
+from twinloop.studies.robots import forward_kinematics, inverse_kinematics
 
 RADIUS, ARM, ROD = 0.15, 0.25, 0.6
 AZIMUTHS = np.radians([[0.0], [120.0], [240.0]])

@@ -9,12 +9,12 @@ from harness import SHARED, best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import grey_boxes  # noqa: E402
-import numpy as np  # noqa: E402
-from public_records import BENCHMARKS  # noqa: E402
+import grey_boxes
+import numpy as np
+from public_records import BENCHMARKS
 
-import twinloop as tl  # noqa: E402
-from twinloop.studies.identification import Lags, Polynomial, Recording, free_run, identify  # noqa: E402
+import twinloop as tl
+from twinloop.studies.identification import Lags, Polynomial, Recording, free_run, identify
 
 
 def speed() -> None:

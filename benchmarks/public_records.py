@@ -1,6 +1,7 @@
 """Three public identification benchmarks with their published splits, and the settings that twinloop uses on them.
 
-The settings come from the training records and from what each plant is. The test records are only scored.
+The settings come from the training records and from what each plant is. docs/identification.md says how often
+the test records have been scored.
 """
 
 from dataclasses import dataclass

@@ -18,7 +18,12 @@ from twinloop.studies.identification.splits import Folds, partition
 
 _FORWARD = ("method", "lags", "input_lags", "delay", "form", "friction", "lower", "upper", "folds", "period", "inverse")
 _INVERSE = ("method", "stride", "friction", "folds", "period", "inverse")
-_WORDS = {"method": str, "form": str, "inverse": bool, "period": (int, float, str)}
+_NOT_NUMBERS: dict[str, tuple[Any, str]] = {
+    "method": (str, "names joined by commas"),
+    "form": (str, "a word"),
+    "inverse": (bool, "true or false"),
+    "period": (int | float | str, "a time"),
+}
 _TEST_SHARE = 0.2
 
 
@@ -71,8 +76,8 @@ def _options(typed: dict[str, str]) -> dict[str, Any]:
         if name not in known:
             side = "An inverse" if known is _INVERSE else "A forward"
             raise ModelError(f"{side} NARX model has no option {name!r}. {suggest(name, known)}")
-        if not isinstance(value, _WORDS.get(name, (int, float))):  # type: ignore[arg-type]
-            wanted = {str: "a word", bool: "true or false"}.get(_WORDS.get(name), "a number")  # type: ignore[arg-type]
+        kinds, wanted = _NOT_NUMBERS.get(name, (int | float, "a number"))
+        if not isinstance(value, kinds):
             raise ModelError(f"The option {name} is {typed[name]!r}, but must be {wanted}.")
     return options
 

@@ -73,14 +73,23 @@ def run(job: Job) -> dict[str, Any]:
     from twinloop.results.figures import legend, new_figure
 
     move = job.simulate(build(), UNTIL)
-    panels = ["intent.position", "robot.position"], ["robot.handle_force", "sensor.reading"], "pid.command"
-    job.save_plot(move.plot(*panels, title="An operator moves the handle"), "run")
+    figure, (upper, lower) = new_figure(2, title="An operator moves the handle along x", sharex=True)
+    for axes, ylabel, paths in (
+        (upper, "x [m]", ("intent.position", "robot.position")),
+        (lower, "force [N]", ("robot.handle_force", "sensor.reading")),
+    ):
+        for path in paths:
+            axes.plot(move[path].time, move[path].values[:, 0], label=path)
+        axes.set_ylabel(ylabel)
+        legend(axes)
+    lower.set_xlabel("time [s]")
+    job.save_plot(figure, "run")
 
     rig = swept()
     rig, initial = apply_settings(
         rig, {path: each for path, each in job.params.items() if path.rpartition(".")[0] in rig}
     )
-    files = {"out": job.out / "sweep.h5", "overwrite": job.overwrite}
+    files: dict[str, Any] = {"out": job.out / "sweep.h5", "overwrite": job.overwrite}
     sweep = tl.simulate(rig, SWEEP_SECONDS, initial=initial, log=["robot.angles", "sensor.reading"], **files)
     arm, hertz = rig["arm"], np.geomspace(0.2, 8.0, 40)
     assert isinstance(arm, HumanArm)
@@ -92,6 +101,7 @@ def run(job: Job) -> dict[str, Any]:
         phase.semilogx(hertz, np.angle(response, deg=True), style)
     gain.set_ylabel("magnitude [N/m]")
     phase.set(xlabel="frequency [Hz]", ylabel="phase [deg]")
+    phase.tick_params(axis="x", which="minor", labelbottom=False)
     legend(gain)
     job.save_plot(figure, "arm_response")
 

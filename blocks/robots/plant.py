@@ -99,7 +99,5 @@ class DeltaRobot(DeltaMechanism):
     def accelerations(self) -> tuple[Vector, Vector]:
         """Of the joints and of the platform."""
         linkage, torques = self.prepared_linkage(), load(self.lagged) if self.torque_lag else self.clipped()
-        pose, hand_mass = pose_at_angles(linkage, load(self.q)), self.hand_mass if self.in_hand else 0.0
-        return forward_dynamics(
-            linkage, self.prepared_inertia(), pose, load(self.speeds), torques, load(self.force), hand_mass
-        )
+        pose, speeds, force = pose_at_angles(linkage, load(self.q)), load(self.speeds), load(self.force)
+        return forward_dynamics(linkage, self.prepared_inertia(), pose, speeds, torques, force, self.hand_mass)

@@ -84,7 +84,7 @@ class Polynomial(_SumOfTerms):
         few_x, few_y = problem.rows(max(_SEARCH_ENTRIES // size, 1000))
         terms = everything[_forward_selection(_columns(few_x, everything), few_y, self.terms or self.most_terms)]
         if self.terms:
-            yield problem.refined(*_nested_fits(x, y, terms, [len(terms)]), self.refinement)
+            yield problem.refined(next(_nested_fits(x, y, terms, [len(terms)])), self.refinement)
             return
         sizes = np.unique(np.geomspace(1, len(terms), 20).round().astype(int)).tolist()
         fits = sorted(_nested_fits(x, y, terms, sizes), key=problem.error)
@@ -129,7 +129,7 @@ def _forward_selection(columns: Array, targets: Array, most: int) -> list[int]:
 
 def _nested_fits(x: Array, y: Array, terms: Any, sizes: list[int]) -> Iterator[Regression]:
     """Least-squares fits of the first so many terms, all from one factorisation."""
-    triangle = np.linalg.qr(np.vstack([_columns(x, terms), y.T]).T, mode="r")
+    triangle: Any = np.linalg.qr(np.vstack([_columns(x, terms), y.T]).T, mode="r")
     for size in sizes:
         weights = np.linalg.lstsq(triangle[:size, :size], triangle[:size, len(terms) :], rcond=1e-12)[0]
         yield regression(POLYNOMIAL, weights.T, layout=terms[:size])

@@ -60,7 +60,8 @@ def _predictions(model: Narx, recording: Recording, start: int | None, *, free: 
     recording = matched(recording, model)
     # Writable copies have the types that the search has compiled for already.
     structure = Structure(*map(np.array, model.structure()))
-    regression = Regression(model.code, *map(np.array, model.regression()[1:4]), model.sigma)  # type: ignore[call-arg]
+    weights, centres, layout = map(np.array, (model.weights, model.centres, model.layout))
+    regression = Regression(int(model.code[0]), weights, centres, layout, model.sigma)
     depth = depth_of(structure)
     start = depth if start is None else start
     if start < depth:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _LEAST_GAIN = 0.005
 
 
 @compile_function
-def _gather_rows(structure: Structure, table: Array, rows: Array, sums: Array) -> None:
+def _gather_rows(structure: Structure, table: Array, rows: Any, sums: Array) -> None:
     for i in range(len(rows)):
         gather(structure, table, rows[i], sums[i])
 
@@ -145,7 +146,7 @@ def _unscaled_structure(record: Recording, regressors: Regressors, limits: Array
     return Structure(taps, gains, widths, np.zeros(len(sums)), np.ones(len(sums)), limits[0], limits[1])
 
 
-def _spread_out(count: int, most: int) -> Array:
+def _spread_out(count: int, most: int) -> Any:
     """At most so many of `count` indices, by golden-ratio steps: a fixed stride could lock on to a periodic input."""
     if count <= most:
         return np.arange(count)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,7 +62,7 @@ class Recording:
         if period is not None and not 0 < seconds(period) < np.inf:
             raise ModelError(f"The period is {period}, but must be above 0.")
         self.period = _typical_step(signals) if period is None else float(exact_seconds(period))
-        values = _resampled(signals, self.period) if signals else everything
+        values: Mapping[str, Any] = _resampled(signals, self.period) if signals else everything
         columns = {name: as_rows(each, f"The signal {name!r}") for name, each in values.items()}
         if len({len(each) for each in columns.values()}) > 1:
             lengths = ", ".join(f"{name} has {len(each)}" for name, each in columns.items())
@@ -88,7 +88,7 @@ class Recording:
 
     @property
     def time(self) -> Array:
-        return np.arange(len(self)) * self.period
+        return np.arange(len(self), dtype=np.float64) * self.period
 
     def __len__(self) -> int:
         return len(self.table)

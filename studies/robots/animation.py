@@ -1,6 +1,7 @@
 """A 3-D animation of a Delta robot's run."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -44,22 +45,23 @@ def animate(
     figure, (axes,) = new_figure(size=(5.0, 5.0), subplot_kw={"projection": "3d"})
     frame_space(axes, np.vstack([shoulders, joints.reshape(-1, 3), points]))
     axes.plot(*shoulders[[0, 1, 2, 0]].T, color="0.3", linewidth=3)
-    styles = (COLOURS[2], 1), (COLOURS[0], 4), ("0.45", 1.5), (COLOURS[1], 3)
+    styles = (COLOURS[1], 0.8), (COLOURS[0], 4), ("0.45", 1.5), (COLOURS[1], 3)
     lines = [axes.plot([], [], [], color=colour, linewidth=width, animated=True)[0] for colour, width in styles]
     clock = figure.text(0.04, 0.95, "", animated=True)
-    canvas = FigureCanvasAgg(figure)
+    canvas: Any = FigureCanvasAgg(figure)
     canvas.draw()
-    background, frames = canvas.copy_from_bbox(figure.bbox), []  # type: ignore[no-untyped-call]
+    background = canvas.copy_from_bbox(figure.bbox)
+    frames: list[Image.Image] = []
     for frame, time in enumerate(times):
         wrists = points[frame] + rim
         parts = points[: frame + 1], _bars(shoulders, joints[frame]), _bars(joints[frame], wrists), wrists[[0, 1, 2, 0]]
-        canvas.restore_region(background)  # type: ignore[no-untyped-call]
+        canvas.restore_region(background)
         for line, part in zip(lines, parts, strict=True):
             line.set_data_3d(*part.T)
             axes.draw_artist(line)
         clock.set_text(f"t = {time:.2f} s")
         figure.draw_artist(clock)
-        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
         frames.append(image.quantize(palette=frames[0] if frames else None, dither=Image.Dither.NONE))
     with staged(path, overwrite=overwrite) as scratch:
         frames[0].save(scratch, "GIF", save_all=True, append_images=frames[1:], duration=_FRAME_MILLISECONDS, loop=0)

@@ -110,7 +110,7 @@ def pose_status(points: ArrayLike, geometry: DeltaGeometry = STANDARD) -> NDArra
 def triples(values: ArrayLike) -> Array:
     """Numbers whose last axis has length three."""
     try:
-        array = np.require(values, float, "CW")
+        array = np.require(values, float, ("C", "W"))
     except (TypeError, ValueError):
         raise ModelError(f"Expected an array of numbers in metres or radians, not {values!r:.60}.") from None
     if array.shape[-1:] != (3,):

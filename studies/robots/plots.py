@@ -77,7 +77,7 @@ def plot_workspace(
     figure, panels = new_figure(1, 2, title="Workspace", size=(11, 5))
     across = np.linspace(-reach(geometry), reach(geometry), 500)
     first, second = np.meshgrid(across, across)
-    planes = ((first, 0.0, second), 2, "y = 0"), ((first, second, z), 1, f"z = {z:.3g} m")
+    planes: Any = ((first, 0.0, second), 2, "y = 0"), ((first, second, z), 1, f"z = {z:.3g} m")
     for axes, (plane, upward, name) in zip(panels, planes, strict=True):
         statuses = pose_status(np.stack(np.broadcast_arrays(*plane), axis=-1), geometry)
         axes.pcolormesh(across, across, statuses, cmap=ListedColormap(_STATUS_COLOURS), vmin=0, vmax=4, rasterized=True)
@@ -97,7 +97,7 @@ def frame_space(axes: Any, points: Array) -> None:
     low, high = points.min(axis=0), points.max(axis=0)
     axes.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]), zlim=(high[2], low[2]))
     axes.set(xlabel="x [m]", ylabel="y [m]", zlabel="z [m]")
-    axes.set_box_aspect(high - low)
+    axes.set_box_aspect(high - low, zoom=0.88)
     axes.locator_params(nbins=5)
 
 

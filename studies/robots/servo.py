@@ -1,6 +1,6 @@
 """A Delta robot under joint control, as one piece for larger scenarios."""
 
-from twinloop.blocks.general import PID, Constant, Sum
+from twinloop.blocks.general import PID
 from twinloop.blocks.robots import DeltaInverseKinematics, DeltaRobot
 from twinloop.scenario import Scenario
 
@@ -16,12 +16,11 @@ def servo_loop(robot: DeltaRobot, period: float = PERIOD) -> Scenario:
     limit = robot.torque_limit
     loop = Scenario(
         reference=DeltaInverseKinematics(**robot.shared_with(DeltaInverseKinematics), period=period),
-        lag=Sum(signs="+-", period=period),
-        zero=Constant(value=0.0, period=period),
         pid=PID(
             kp=200.0,
             ki=1000.0,
             kd=8.0,
+            derivative_weight=1.0,
             filter_time=2e-3,
             lower=-limit,
             upper=limit,
@@ -30,7 +29,5 @@ def servo_loop(robot: DeltaRobot, period: float = PERIOD) -> Scenario:
         ),
         robot=robot,
     )
-    # The PID differentiates its measurement; tracking needs the derivative of the error.
-    loop.connect("robot.angles", "lag.u1").connect("reference.angles", "lag.u2")
-    loop.connect("lag", "pid.measurement").connect("zero", "pid.setpoint")
+    loop.connect("robot.angles", "pid.measurement").connect("reference.angles", "pid.setpoint")
     return loop.connect("pid", "robot.torques")

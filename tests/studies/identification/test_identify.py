@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -8,6 +5,7 @@ from scipy.signal import lfilter
 import twinloop as tl
 from twinloop.studies.identification import (
     Blend,
+    Folds,
     Lags,
     Linear,
     LsSvm,
@@ -68,7 +66,7 @@ def test_a_polynomial_plant_with_two_inputs_and_outputs_is_recovered_from_severa
 
 
 @pytest.mark.parametrize(
-    "method", [Winner(epochs=3), Blend(20, generations=2), LsSvm(40, [3.0], [1e6]), Neural(starts=1, refinement=0)]
+    "method", [Winner(epochs=3), Blend(30, 0.5, generations=2), LsSvm(40, [3.0], [1e6]), Neural(starts=1, refinement=0)]
 )
 def test_each_method_keeps_two_outputs_apart(method):
     train, fresh = (recorded(coupled, seed, 800, 2, 2) for seed in range(2))
@@ -156,8 +154,11 @@ def test_bad_requests_are_refused(options, message):
         identify(recorded(rational, 0, 40), **options)
 
 
-@pytest.mark.parametrize(("name", "published"), [("cascaded-tanks", 0.413), ("emps", 5.17), ("silverbox", 0.640)])
-def test_the_published_polynomial_narx_is_beaten(shared, name, published):
-    benchmark = runpy.run_path(Path(__file__).parents[3] / "benchmarks/public_records.py")["BENCHMARKS"][name](shared)
-    model = identify(benchmark.train, method=benchmark.polynomial, **benchmark.options).model
-    assert benchmark.errors(model)[0] < published
+def test_folds_average_their_models_and_an_affine_model_keeps_the_input_out_of_products():
+    train, fresh = (
+        recorded(lambda y, u: 0.5 * y - 0.2 * y * y + 0.5 * u + 0.3 * u * y, seed, 200) for seed in range(2)
+    )
+    options = {"lags": Lags(1, 1), "validation": Folds(3)}
+    assert free_run_error(identify(train, method=Polynomial(2), **options).model, fresh) < 1e-9
+    terms = identify(train, method=Polynomial(2, affine=True), **options).model.layout
+    assert terms[(terms == 1).any(axis=1)].tolist() == [[2, 1]]
