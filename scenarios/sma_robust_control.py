@@ -1,11 +1,12 @@
 """Compare tuned PID, sliding mode and H∞ on the same posterior draws of an SMA bending actuator."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import twinloop as tl
-from twinloop.blocks import PID, Playback, SmaBendingActuator, Sqrt
+from twinloop.blocks import IAE, PID, RMS, Delay, Playback, SmaBendingActuator, Sqrt
 from twinloop.results.figures import COLOURS, legend, new_figure
 from twinloop.scenarios import sma_bending, sma_calibration
 from twinloop.scenarios.job import Job
@@ -33,31 +34,43 @@ TUNED = {
         "controller.kp": (30.0, 3000.0),
         "controller.ki": (30.0, 10_000.0),
         "controller.kd": (0.1, 300.0),
-        "controller.filter_time": (0.005, 0.3),
+        "controller.filter_time": (0.005, 1.0),
     },
     "sliding_mode": {
         "controller.surface_rate": (0.3, 10.0),
         "controller.layer_rate": (1.0, 60.0),
-        "controller.filter_time": (0.005, 0.3),
+        "controller.filter_time": (0.005, 1.0),
     },
 }
 
 
 def loop_with(controller: tl.Block) -> tl.Scenario:
     """The loop of sma-bending. Every controller commands the voltage's square, in which the heating is linear."""
-    return sma_bending.build().replace(controller=controller).insert("arm.voltage", root=Sqrt())
+    loop = sma_bending.build().replace(controller=controller).insert("arm.voltage", root=Sqrt())
+    loop.add(
+        error=IAE(period=PERIOD),
+        sine_error=RMS(begin=sma_bending.SINE_BEGIN, period=PERIOD),
+        previous=Delay(samples=1, period=PERIOD),
+        chatter=IAE(period=PERIOD),
+    )
+    loop.connect("arm.angle", "error.u", "sine_error.u").connect("reference", "error.reference", "sine_error.reference")
+    return loop.connect("root", "previous", "chatter.u").connect("previous", "chatter.reference")
 
 
-def scores(run: tl.Run) -> dict[str, float]:
-    """The errors of the true angle, over the whole run and once settled, and how much the voltage jumps about."""
-    angle = run["arm.angle"].to("deg")
-    error = angle.values - sma_bending.reference_deg(angle.time)
-    found = {
-        "mean_error_deg": np.abs(error).mean(),
-        "settled_rms_deg": np.sqrt(np.mean(error[sma_bending.scored(angle.time)] ** 2)),
-        "chatter_V": np.abs(np.diff(run["root.y"].values)).mean(),
+def scores(final: Mapping[str, tl.Array]) -> dict[str, tl.Array]:
+    """The true angle's error over the whole run and on the sine, and the voltage's mean change between samples."""
+    error, chatter = np.degrees(final["error.y"]) / UNTIL, final["chatter.y"] / UNTIL
+    return {
+        "mean_error_deg": error,
+        "sine_rms_deg": np.degrees(final["sine_error.y"]),
+        "chatter_V": chatter,
+        "cost": error + CHATTER_PRICE * chatter,
     }
-    return found | {"cost": found["mean_error_deg"] + CHATTER_PRICE * found["chatter_V"]}
+
+
+def cost(final: Mapping[str, tl.Array]) -> tl.Array:
+    """What every controller is tuned for and ranked by."""
+    return scores(final)["cost"]
 
 
 def calibrated(job: Job, truth: dict[str, Any]) -> Posterior:
@@ -94,17 +107,17 @@ def run(job: Job) -> dict[str, Any]:
     truth = job.params
     job.check_honoured()
     posterior = calibrated(job, truth)
-    draws, members, candidates = (20, 2, 30) if job.quick else (200, 5, 150)
+    draws, members, candidates = (20, 2, 30) if job.quick else (100, 3, 120)
     loops = {"pid": loop_with(PID(kp=170.0, ki=340.0, kd=5.0, filter_time=0.05, period=PERIOD, **LIMITS))}
     family = surveyed(loops["pid"], posterior, draws // 4, job.seed + 1)
     designs = {effort: design_h_infinity(family, PERIOD, effort=effort, **LIMITS) for effort in EFFORTS}
     trials = {str(effort): loop_with(design.block) for effort, design in designs.items()}
-    tried = compare(trials, UNTIL, vary=posterior, members=members, measure=scores, seed=job.seed + 2)
-    effort = min(EFFORTS, key=lambda each: tried[str(each)].final["cost"].mean())
+    tried = compare(trials, UNTIL, vary=posterior, members=members, seed=job.seed + 2)
+    effort = min(EFFORTS, key=lambda each: cost(tried[str(each)].final).mean())
     design = designs[effort]
     loops["sliding_mode"] = loop_with(design_sliding_mode(family, PERIOD, **LIMITS))
     loops["h_infinity"] = loop_with(design.block)
-    common: dict[str, Any] = {"vary": posterior, "measure": scores, "seed": job.seed}
+    common: dict[str, Any] = {"vary": posterior, "seed": job.seed}
     gains = {}
     for name, ranges in TUNED.items():
         with job.progress(f"Tuning {name}", candidates) as report:
@@ -112,7 +125,7 @@ def run(job: Job) -> dict[str, Any]:
                 loops[name],
                 UNTIL,
                 gains=ranges,
-                cost="cost",
+                cost=cost,
                 members=members,
                 candidates=candidates,
                 progress=report,
@@ -131,17 +144,14 @@ def run(job: Job) -> dict[str, Any]:
     figures: dict[str, Any] = {"draws": draws}
     for name, study in results.studies.items():
         figures[name] = {
-            **{
-                score: float(np.nanmedian(study.final[score]))
-                for score in ("mean_error_deg", "settled_rms_deg", "chatter_V", "cost")
-            },
-            "worst_settled_rms_deg": float(np.nanmax(study.final["settled_rms_deg"])),
+            **{score: float(np.nanmedian(values)) for score, values in scores(study.final).items()},
+            "worst_cost": float(np.nanmax(cost(study.final))),
             "failed": len(study.failures),
             **{path.removeprefix("controller."): value for path, value in gains.get(name, {}).items()},
         }
     figures["h_infinity"] |= {"effort": effort, "gamma": design.gamma, "bandwidth_Hz": design.bandwidth}
     best, second, _ = sorted(loops, key=lambda name: figures[name]["cost"])
-    lead = results.difference(second, best, "cost")
+    lead = results.difference(second, best, cost)
     return figures | {
         "best": best,
         "lead_in_cost_95": [lead.low, lead.high],
@@ -156,9 +166,9 @@ def _plot_tracking(results: Comparison) -> Any:
     for colour, (name, study) in zip(COLOURS, results.studies.items(), strict=False):
         reference, angle = (
             sma_bending.reference_deg(study.time),
-            np.degrees(study.envelope("arm.angle", (2.5, 50, 97.5))),
+            np.degrees(study.envelope("arm.angle", (2.5, 50, 97.5)).values),
         )
-        voltage = study.envelope("root.y", (2.5, 50, 97.5))
+        voltage = study.envelope("root.y", (2.5, 50, 97.5)).values
         for axes, (low, median, high) in ((angles, angle), (errors, angle - reference), (volts, voltage)):
             axes.fill_between(study.time, low, high, color=colour, alpha=0.2, linewidth=0)
             axes.plot(study.time, median, color=colour, linewidth=1, label=name.replace("_", " "))

@@ -20,7 +20,7 @@ _ADAPTATION_INTERVAL = 100
 _SECOND_TRY = 0.2
 _TARGET_ACCEPTANCE = 0.25
 _GUESS_WEIGHT = 20
-"""The first covariance counts as this many iterations for each dimension."""
+"""The first covariance counts as this many iterations for each dimension, and halves with as many moves."""
 
 
 @dataclass(eq=False)
@@ -57,21 +57,24 @@ class _Proposal:
     def __init__(self, chains: Chains) -> None:
         size = chains.points.shape[2]
         self._origin = chains.points[0].mean(axis=0)
-        self._count, self._sum = _GUESS_WEIGHT * size, np.zeros(size)
-        self._squares = self._count * chains.first_covariance
+        self._guess, self._guess_weight = chains.first_covariance, _GUESS_WEIGHT * size
+        self._count = self._moves = 0
+        self._sum, self._squares = np.zeros(size), np.zeros((size, size))
         self._log_scale, self._updates = math.log(2.4 / math.sqrt(size)), 0
 
     def learn(self, points: Array, stages: NDArray[np.int8]) -> None:
         moved = points.reshape(-1, len(self._origin)) - self._origin
         self._count += len(moved)
+        self._moves += int(np.count_nonzero(stages))
         self._sum += moved.sum(axis=0)
-        self._squares = self._squares + moved.T @ moved
+        self._squares += moved.T @ moved
         self._updates += 1
         self._log_scale += (np.count_nonzero(stages == 1) / stages.size - _TARGET_ACCEPTANCE) * 2 / self._updates**0.6
 
     def root(self) -> Array:
-        mean = self._sum / self._count
-        return math.exp(self._log_scale) * square_root(self._squares / self._count - np.outer(mean, mean))
+        weight = self._guess_weight * 0.5 ** (self._moves / self._guess_weight)
+        scatter = self._squares - np.outer(self._sum, self._sum) / max(self._count, 1)
+        return math.exp(self._log_scale) * square_root((scatter + weight * self._guess) / (self._count + weight))
 
 
 def square_root(covariance: Array) -> Array:

@@ -95,7 +95,7 @@ def plant_family(
             "Excite the plant more, or try the other order."
         )
     drift = np.hstack([highest[:, at] - gain[:, [w]] * u[:, at] for w, at in enumerate(inside)])
-    units = study.units[command], study.units[output]
+    units = (study.envelope(path).unit for path in (command, output))
     return PlantFamily(
         order, gain, -fitted[..., 1], -fitted[..., 2], drift, motion[:, np.hstack(inside)], bandwidth, *units
     )

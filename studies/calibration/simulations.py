@@ -1,7 +1,6 @@
 """A scenario run through one experiment, for many trial points at once."""
 
 import functools
-import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -179,7 +178,9 @@ def _number(port: Port, value: Any) -> Any:
 @functools.cache
 def _threads() -> ThreadPoolExecutor:
     """A sampler hands over a few trials every few milliseconds, so the threads are kept."""
-    return ThreadPoolExecutor(os.cpu_count(), "twinloop-calibration")
+    from loky import cpu_count
+
+    return ThreadPoolExecutor(cpu_count(), "twinloop-calibration")
 
 
 def _with_inputs(scenario: Scenario, inputs: Mapping[str, Signal]) -> Scenario:

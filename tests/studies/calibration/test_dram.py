@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from twinloop.studies.calibration.dram import Chains, advance
+
+
+def sampled(log_density, size, steps, chains=16):
+    def density(points):
+        return log_density(points)[:, None]
+
+    state = Chains.begin(density, np.zeros((chains, size)), 0.01 * np.eye(size), seed=1).resized(steps)
+    advance(state, density)
+    return state.points[steps // 4 :].reshape(-1, size), state
+
+
+def test_a_correlated_gaussian_of_very_different_scales():
+    deviations = np.array([1e-3, 1.0, 30.0])
+    correlation = np.array([[1, 0.99, -0.5], [0.99, 1, -0.5], [-0.5, -0.5, 1]])
+    precision = np.linalg.inv(correlation * np.outer(deviations, deviations))
+    samples, _ = sampled(lambda x: -0.5 * np.einsum("ki,ij,kj->k", x, precision, x), 3, 4000)
+    assert samples.mean(axis=0) / deviations == pytest.approx(0, abs=0.06)
+    assert samples.std(axis=0) == pytest.approx(deviations, rel=0.04)
+    assert np.corrcoef(samples.T) == pytest.approx(correlation, abs=0.03)
+
+
+def test_a_banana():
+    def unbent(x):
+        return np.column_stack([x[:, 0], x[:, 1] + x[:, 0] ** 2 - 1])
+
+    samples, _ = sampled(lambda x: -0.5 * np.square(unbent(x) / [1, 0.5]).sum(axis=1), 2, 8000, chains=32)
+    by_chain = np.column_stack([samples, samples**2]).reshape(-1, 32, 4).mean(axis=0)
+    errors = by_chain.std(axis=0) / np.sqrt(32)
+    assert np.all(np.abs(by_chain.mean(axis=0) - [0, 0, 1, 2.25]) < 3.5 * errors)
+    assert np.all(errors < [0.03, 0.05, 0.05, 0.3])
+    inside = np.square(unbent(samples) / [1, 0.5]).sum(axis=1) < 5.991
+    assert inside.mean() == pytest.approx(0.95, abs=0.01)
+
+
+def test_the_second_try_keeps_the_target_exact():
+    """Most moves here are second tries, so a wrong sign in their acceptance would bend the moments."""
+    samples, state = sampled(lambda x: np.where(x[:, 0] >= 0, -x[:, 0], -np.inf), 1, 8000, chains=64)
+    assert np.mean(state.stages == 2) > np.mean(state.stages == 1)
+    assert (samples.mean(), samples.var(), np.mean(samples < np.log(2))) == pytest.approx((1, 1, 0.5), rel=0.03)
