@@ -124,7 +124,7 @@ class Simulation:
         self._resources: contextlib.ExitStack | None = None
         self._begun = self._interrupted = False
         self._run: Run | None = None
-        self._next_report = 0.0
+        self._next_report = time.perf_counter() + _SECONDS_BETWEEN_REPORTS
 
     @property
     def time(self) -> float:
