@@ -9,3 +9,4 @@ from twinloop.blocks.neural import *  # noqa: F403
 from twinloop.blocks.robots import *  # noqa: F403
 from twinloop.blocks.robust import *  # noqa: F403
 from twinloop.blocks.sma import *  # noqa: F403
+from twinloop.blocks.spring import *  # noqa: F403
