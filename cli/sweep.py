@@ -12,7 +12,7 @@ import typer
 from twinloop.cli import options
 from twinloop.cli.printing import json_text, note, print_figures
 from twinloop.cli.sources import open_source
-from twinloop.errors import FileError, ModelError, suggest
+from twinloop.errors import FileError, ModelError, listing, suggest
 from twinloop.extras import require
 from twinloop.results.files import check_free, write_text
 
@@ -195,7 +195,12 @@ def _read_table(path: Path) -> Any:
             raise FileError(f"{path} holds no posterior. Give one, or a table with a column for each path.")
         return posterior
     data, columns = tl.read(path), {}
-    for name in data.names:
+    paths = [name for name in data.names if "." in name]
+    if not paths:
+        raise FileError(f"{path} has no column that is named by a path, such as plant.mass. Add a header.")
+    if others := [name for name in data.names if name not in paths]:
+        note(f"Ignoring the columns of {path} that are not named by a path: {listing(others)}.")
+    for name in paths:
         values, unit = data.values(name), data.unit(name)
         if np.isnan(values).any():
             raise FileError(f"{path} has no number for {name} in draw {np.isnan(values).argmax() + 1}. Fill it in.")

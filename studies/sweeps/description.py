@@ -119,7 +119,7 @@ def _labels(choices: list[Any]) -> list[Any]:
 def _plain(values: Mapping[str, Any]) -> dict[str, Any]:
     """Pint's scalar quantities as text, which a file can hold."""
     return {
-        path: f"{each.magnitude!r} {each.units:~C}"
+        path: f"{float(each.magnitude)!r} {each.units:~C}"
         if hasattr(each, "magnitude") and not np.ndim(each.magnitude)
         else each
         for path, each in values.items()

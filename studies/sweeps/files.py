@@ -96,6 +96,9 @@ def streaming(study: Study, path: PathLike, *, resume: bool, overwrite: bool) ->
         with create_file(path, _KIND, overwrite=overwrite) as file:
             _lay_out(file, study, path)
     with open_file(path, _KIND, write=True) as file:
+        if read_value(file, "spec") != (spec := {name: tuple(each) for name, each in study.spec.items()}):
+            del file["spec"]  # Limits change no result, so a study may resume with others.
+            write_value(file, "spec", spec)
         study.stored_traces = {each: StoredTraces(file, each, study.finished) for each in study.description.kept.traces}
         yield StudyWriter(file, path)
 
@@ -126,7 +129,7 @@ def load_study(path: PathLike) -> Study:
         stored = read_value(file, "description")
         stored |= {
             "kept": Kept(*stored["kept"]),
-            "spec": {name: Limits(*each) for name, each in stored["spec"].items()},
+            "spec": {name: Limits(*each) for name, each in read_value(file, "spec").items()},
         }
         description = Description(**stored)
         kept, count = description.kept, len(file["finished"])
@@ -174,7 +177,9 @@ def _lay_out(file: h5py.File, study: Study, path: PathLike) -> None:
             f"{path} would take {needed / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. "
             "Thin the traces with log_period=, or keep fewer."
         )
-    write_value(file, "description", study.description._asdict())
+    description = study.description._asdict()
+    write_value(file, "spec", description.pop("spec"))
+    write_value(file, "description", description)
     for name, values in study.encoded.values.items():
         dataset = file.create_dataset(_name("draws", name), data=values, fletcher32=True)
         dataset.attrs["unit"] = storable(kept.units.get(name, ""))

@@ -18,12 +18,11 @@ from twinloop.solvers.overrides import write_settings
 from twinloop.solvers.plan import Plan
 from twinloop.solvers.recorder import Recorder, channels_of, signals_of
 from twinloop.studies.sweeps.batch import Batch
-from twinloop.studies.sweeps.recipe import Recipe
+from twinloop.studies.sweeps.recipe import FEW_LANES, MOST_LANES, Recipe
 
-MOST_LANES = 64
-_FEW_LANES = 16
 _LARGEST_ARRAY = 32
-_MOST_WORDS = 256
+_LANES_BY_WORDS = ((16, MOST_LANES), (256, 64), (math.inf, FEW_LANES))
+"""The fewer words a member takes, the more members fit in the processor's first cache."""
 
 
 def lane_count(model: Model, varied: Collection[Port]) -> int:
@@ -40,7 +39,8 @@ def _best_count(plan: Plan, varied: Collection[Port]) -> int:
     # Loops over a member's own arrays already fill the processor's vectors.
     if not varying or max(math.prod(port.node.shapes[port.name]) for port in varying) > _LARGEST_ARRAY:
         return 1
-    return MOST_LANES if sum(port.size for port in varying) <= _MOST_WORDS else _FEW_LANES
+    words = sum(port.size for port in varying)
+    return next(lanes for most, lanes in _LANES_BY_WORDS if words <= most)
 
 
 class Lanes:

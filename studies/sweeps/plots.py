@@ -94,8 +94,8 @@ def plot_pass_rates(study: Study, *, spec: Spec | None = None, units: Units = No
         rate, low, high = 100 * np.array([pass_rate(passed[each])[:3] for each in groups]).T
         axes.errorbar(places, rate, [rate - low, high - rate], marker="o", linestyle="-" if numeric else "", capsize=2)
         axes.set(xlabel=label(name, unit), ylabel="pass rate [%]", ylim=(-4, 104))
-        if not numeric:
-            axes.tick_params(axis="x", labelrotation=30, labelrotation_mode="xtick")
+        for text in () if numeric else axes.get_xticklabels():
+            text.set(rotation=30, horizontalalignment="right")
     return figure
 
 

@@ -17,6 +17,7 @@ from twinloop.solvers.overrides import overridden
 
 Measure: TypeAlias = Callable[[Run], Mapping[str, Any]]
 
+FEW_LANES, MOST_LANES = 16, 128
 _DEVICES = ("cpu", "gpu")
 _ELEMENT = re.compile(r"(.+)\[(\d+(?:, *\d+)*)\]")
 
@@ -36,6 +37,8 @@ class Recipe:
     log: Sequence[str] = ()
     log_times: Array | None = None
     device: str = "cpu"
+    most_lanes: int = MOST_LANES
+    """A search that runs only a few members at a time asks for fewer."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.scenario, Scenario):

@@ -47,7 +47,8 @@ class Variant:
         }
         self._initial = {str(port): checked(port, value) for port, value in starts.items()}
         self.needs_python = bool(self.model.calls_python or self.scenario.processes or recipe.measure)
-        self.lanes = 1 if recipe.measure or recipe.device == "gpu" else lane_count(self.model, self._ports)
+        alone = recipe.measure or recipe.device == "gpu"
+        self.lanes = 1 if alone else min(lane_count(self.model, self._ports), recipe.most_lanes)
 
     def compile(self) -> None:
         """Compile now, so that a mistake in a block is the caller's error and not every member's."""
@@ -159,11 +160,16 @@ class Variant:
         _keep_traces(run, row, into)
         try:
             measured = recipe.measure(run) if recipe.measure else {}
+            for name in measured.keys() & into.final.keys():
+                into.final[name][row] = measured[name]
         except Exception as error:
             into.failures[row] = f"measure raised {type(error).__name__}: {error}"
+            for final in into.final.values():
+                final[row] = math.nan
             return
         for path, final in into.final.items():
-            final[row] = measured[path] if path in measured else run.final.get(path, math.nan)
+            if path not in measured and path in run.final:
+                final[row] = run.final[path]
         for text in run.warnings:
             into.warnings.setdefault(text, []).append(row)
 

@@ -39,9 +39,9 @@ def test_a_study_with_scores_limits_envelopes_and_sensitivity(sweep, tmp_path):
 
 
 def test_grids_and_tables(sweep, tmp_path):
-    (tmp_path / "draws.csv").write_text("lag.time_constant [ms]\n100\n200\n300\n400\n")
+    (tmp_path / "draws.csv").write_text("lag.time_constant [ms],remark\n100,new\n200,\n300,\n400,worn\n")
     result = sweep("--vary", "step.after=[1 mm, 2 mm]", "--vary", "step.time=[0,0.5]", "--grid", "--table", "draws.csv")
-    assert result.exit_code == 0, result.stderr
+    assert result.exit_code == 0 and "not named by a path: remark" in result.stderr
     expected = np.array([1, 1, 2, 2]) * 1e-3 * (1 - np.exp(-np.array([1, 0.5, 1, 0.5]) / [0.1, 0.2, 0.3, 0.4]))
     np.testing.assert_allclose(tl.load("out/study.h5").final["lag.y"], expected, rtol=1e-6)
 

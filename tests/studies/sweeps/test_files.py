@@ -48,6 +48,8 @@ def test_resuming_runs_only_what_is_missing(plant, options, study, assert_same, 
     assert part.finished.sum() == 50 and np.isnan(part.traces["plant.y"][50:]).all()
     assert_same(tl.sweep(plant, out=out, resume=True, chunk=50, progress=reported.append, **options), study)
     assert reported == [100, 150]
+    tl.sweep(plant, out=out, resume=True, spec={"plant.y": 0.0}, progress=pytest.fail, **options)
+    assert tl.load(out).pass_rate() == study.pass_rate({"plant.y": 0.0})
     assert_same(tl.load(out), study)
 
 

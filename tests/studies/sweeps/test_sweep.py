@@ -15,15 +15,15 @@ def test_the_reference_example_runs_unchanged(shared, monkeypatch):
     monkeypatch.syspath_prepend(shared / "examples")
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     found = runpy.run_path(str(shared / "examples/duffing_sweep.py"), run_name="__main__")
-    assert found["study"].members == 1000 and found["study"].ensemble.lanes == 64
+    assert found["study"].members == 1000 and found["study"].ensemble.lanes > 1
 
 
-@pytest.mark.parametrize("member", [0, 1, 63, 64, 149])
+@pytest.mark.parametrize("member", [0, 1, 127, 128, 149])
 def test_a_member_with_array_fields_and_noise_agrees_with_its_single_run(plant, options, study, member):
     values = {path: each[member] for path, each in options["vary"].items()}
     initial = {"plant.x": values.pop("plant.x")}
     alone = tl.simulate(plant, 1.0, solver=options["solver"], params=values, initial=initial, seed=3, member=member)
-    assert study.ensemble.lanes == 64
+    assert study.ensemble.lanes > 1
     for path, final in study.final.items():
         np.testing.assert_allclose(final[member], alone.final[path], rtol=0, atol=1e-12)
     for path, traces in study.traces.items():
@@ -82,7 +82,7 @@ def test_a_block_that_raises_fails_only_its_members(plant, options, study):
 def test_a_failure_in_what_lanes_share_fails_every_member(formulas):
     both = formulas.copy().add(g=formulas["f"].replace(c=-20.0))
     study = tl.sweep(both, 0.0, vary={"f.a": [1, 2, 3]})
-    assert study.ensemble.lanes == 64 and list(study.failures) == [0, 1, 2]
+    assert study.ensemble.lanes > 1 and list(study.failures) == [0, 1, 2]
     assert "g.root is NaN" in study.failures[2]
 
 
