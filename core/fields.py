@@ -68,6 +68,8 @@ class Field:
     flat: bool = False
     warning: str = ""
     typical: float = 0.0
+    link: Callable[[Any], Any] | None = None
+    """For a workspace that runs another model: gives its first contents, and the machine whose addresses they hold."""
 
     def __post_init__(self) -> None:
         self.dtype = np.dtype(self.dtype)

@@ -116,11 +116,15 @@ class Model:
         self.stale_words = {node: place.word for node, place in self.layout.stale.items()}
         self.template, _ = aligned(self.layout.size)
         self.stores: dict[int, np.ndarray] = {}
+        self.embedded: list[Any] = []
+        """The machines whose code and tables the template points to."""
         self._fill_template()
         self.rings = [port for port in self.layout.places if port.field.kind is Kind.RING]
         self.streams = [port for port in self.layout.places if port.field.kind is Kind.RANDOM]
         self.calls_python = mode.compiled and any(owned.call.interface.python for owned in self.program.calls)
         self.watches = Watches()
+        for machine in self.embedded:
+            self.watches.extend(machine.model.watches)
         for interface in plan.interfaces.made.values():
             self.watches.read(functools.partial(getattr, interface.view.owner, interface.method))
             for found in interface.fingerprints:
@@ -181,6 +185,9 @@ class Model:
                     if np.size(value := getattr(port.node.block, port.name)) == math.prod(place.shape)
                     else value
                 )
+            elif port.field.link:
+                place.view(buffer)[...], machine = port.field.link(port.node.block)
+                self.embedded.append(machine)
             elif kind in VARIABLE and port.name not in port.node.sources:
                 place.view(buffer)[...] = 0 if port.field.default is REQUIRED else port.field.default
         lane_of, first = self.layout.engine["lane_of"].view(buffer), self.layout.engine["x"].word

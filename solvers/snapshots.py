@@ -141,7 +141,7 @@ def _places(model: Model) -> Iterator[tuple[str, Place, bool]]:
                     place._replace(address=place.address.plus(3 * WORD * element), shape=(3,)),
                     True,
                 )
-        elif port.name not in port.node.sources:
+        elif port.name not in port.node.sources and not port.field.link:
             yield str(port), place, port.field.kind is Kind.TABLE
 
 

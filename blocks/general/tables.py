@@ -67,13 +67,18 @@ class Playback(Block):
             return float(length * max(cycles(t, self.knots[0], length), 0.0))
         return 0.0
 
-    def output(self, t: float) -> None:
+    def position(self, t: float) -> tuple[int, int, float]:
+        """The rows on both sides of a time, and the second one's share in the value."""
         local = t - self.rewound(t)
         row = locate(self.knots, local + slack(t))
         following = min(row + 1, len(self.knots) - 1)
         share = 0.0
         if self.interpolation == "linear" and self.knots[following] > self.knots[row]:
             share = clip((local - self.knots[row]) / (self.knots[following] - self.knots[row]), 0.0, 1.0)
+        return row, following, share
+
+    def output(self, t: float) -> None:
+        row, following, share = self.position(t)
         for k in range(self.rows.shape[1]):
             self.out[0][k] = self.rows[row, k] + share * (self.rows[following, k] - self.rows[row, k])
 

@@ -1,0 +1,144 @@
+"""Predictive control with a linear model."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from twinloop.blocks.estimation.active_set import solve
+from twinloop.blocks.estimation.condensing import design_of
+from twinloop.blocks.estimation.matrices import add_scaled, sampled_system, system_of
+from twinloop.blocks.estimation.predictive import (
+    FAILED,
+    Predictive,
+    check_sizes,
+    permitted,
+    setpoint_at,
+    setpoint_port,
+    status_of,
+)
+from twinloop.blocks.general.kernels import dot
+from twinloop.errors import ModelError
+from twinloop.fields import Array, Input, Inputs, Memory, Option, Output, Param, Table, Wired, Workspace
+
+
+def _response(block: Any) -> Array:
+    check_sizes(block)
+    return design_of(block).response
+
+
+class LinearMpc(Predictive):
+    """Minimises Σ |y − setpoint|² + |x − x̄|² + |u − ū|² + |Δu|², each weighted, for x ← A·x + B·u and y = C·x.
+
+    x̄ and ū are where the model rests at the setpoint, and LQR's cost stands for all that follows the horizon. Weights
+    are numbers, diagonals or matrices. Wire `measurement` to use its own observer, or `state`. Either way it estimates
+    constant disturbances, so no steady offset remains. At t = 0 it takes x to be 0 and the last command to be
+    `initial_command`.
+    """
+
+    A: Table[Array] = Table()
+    B: Table[Array] = Table()
+    C: Table[Array] = Table()
+    output_weight: Table[Array] = Table(1.0)
+    state_weight: Table[Array] = Table(0.0)
+    input_weight: Table[Array] = Table(0.0)
+    move_weight: Table[Array] = Table(0.1, doc="on Δu, the change in a period")
+    offset_rate: Param[float] = Param(
+        0.3, positive=True, bounds=(0.0, 1.0), doc="how quickly it learns disturbances; lower passes less noise"
+    )
+    input_offset: Param[Array] = Param(
+        0.0, "{command_unit}", shape="input_count", doc="the command at the point where the model was linearised"
+    )
+    output_offset: Param[Array] = Param(0.0, "{limit_unit}", shape="limit_count", doc="the output at that point")
+    command_unit: Option[str] = Option("", doc="the unit in which the model takes u")
+    unit: Option[str] = Option("", doc="the unit in which it gives y")
+
+    limit_unit: Option[str] = Option(derive=lambda s: s.unit)
+    state_count: Option[int] = Option(derive=lambda s: len(system_of(s)[0]))
+    input_count: Option[int] = Option(derive=lambda s: system_of(s)[1].shape[1])
+    limit_count: Option[int] = Option(derive=lambda s: len(system_of(s)[2]))
+    transition: Table[Array] = Table(derive=lambda s: system_of(s)[0])
+    driving: Table[Array] = Table(derive=lambda s: system_of(s)[1])
+    sensing: Table[Array] = Table(derive=lambda s: system_of(s)[2])
+    response: Table[Array] = Table(derive=_response)
+    gram: Table[Array] = Table(derive=lambda s: design_of(s).gram)
+    observer: Table[Array] = Table(derive=lambda s: design_of(s).observer)
+    largest_weight: Table[Array] = Table(derive=lambda s: np.array([design_of(s).largest_weight]))
+
+    measurement: Array = Input("{limit_unit}", shape="limit_count", group="feedback", doc="NaN where it is missing")
+    state: Array = Input(shape="state_count", group="feedback")
+    by_state: bool = Wired("state")
+    setpoints: tuple[Array] = Inputs(
+        lambda s: {"setpoint": setpoint_port("setpoint", s.preview, (s.limit_count,), "{limit_unit}")}, flat=True
+    )
+    command: Array = Output("{command_unit}", shape="input_count")
+
+    predicted: Array = Memory(shape=lambda s: 2 * s.state_count + s.limit_count, doc="x, and offsets of x and of y")
+    started: bool = Memory(False)
+    known: Array = Workspace(shape=lambda s: len(s.response))
+
+    @classmethod
+    def of(cls, system: Any, *, period: Any = None, **settings: Any) -> Self:
+        """The controller for a python-control system, such as `linearise` gives. A continuous one is sampled."""
+        found, period = sampled_system(system, period)
+        if np.any(found.D):
+            raise ModelError(
+                f"The output of {system.name} answers its input at once (D is not 0), so it cannot be measured "
+                "before the command is chosen. Put the actuator's lag, or a delay of one period, into the model."
+            )
+        return cls(A=found.A, B=found.B, C=found.C, period=period, **settings)
+
+    def prepare(self) -> None:
+        self.lay_out_limits(self.largest_weight[0])
+
+    def start(self) -> None:
+        n = len(self.transition)
+        for i in range(n):
+            self.predicted[n + i] = -dot(self.driving, i, self.input_offset)
+        for k in range(len(self.output_offset)):
+            self.predicted[2 * n + k] = self.output_offset[k]
+        self.last_command = self.initial_command
+
+    def estimate(self) -> None:
+        """Begin θ with the corrected state and offsets."""
+        n, size = len(self.state), len(self.predicted)
+        for i in range(size):
+            self.known[i] = self.predicted[i]
+        if self.by_state:
+            for i in range(n):
+                if math.isfinite(self.state[i]):
+                    self.known[i] = self.state[i]
+                    self.known[n + i] += self.started * self.offset_rate * (self.state[i] - self.predicted[i])
+        else:
+            for k in range(len(self.measurement)):
+                surprise = self.measurement[k] - dot(self.sensing, k, self.predicted[:n]) - self.predicted[2 * n + k]
+                if math.isfinite(surprise):
+                    for i in range(size):
+                        self.known[i] += self.observer[i, k] * surprise
+
+    def output(self, t: float) -> None:
+        m, p, at = len(self.lower), len(self.output_lower), len(self.predicted)
+        self.estimate()
+        for k in range(m):
+            self.known[at + k] = self.previous(k)
+        for k in range(len(self.known) - at - m):
+            self.known[at + m + k] = setpoint_at(self.setpoints[0], p, k // p + 1, k % p)
+        problem = self.programme()
+        self.row_free = 0.0
+        for k in range(len(self.known)):
+            add_scaled(self.row_free, self.known[k], self.response[k])
+        status = status_of(problem, solve(problem, self.gram, self.most_iterations))
+        for k in range(m):
+            wanted = math.nan if status == FAILED else self.row_values[k]
+            self.command[k] = permitted(problem, m, k, wanted, self.previous(k))
+        self.status = status
+
+    def update(self, t: float) -> None:
+        n = len(self.state)
+        for i in range(len(self.predicted)):
+            self.predicted[i] = self.known[i]
+        for i in range(n):
+            free = dot(self.transition, i, self.known[:n]) + self.known[n + i]
+            self.predicted[i] = free + dot(self.driving, i, self.command)
+        self.last_command, self.started = self.command, True
+        self.remember()
