@@ -287,8 +287,9 @@ def _collect_fields(cls: type[Block]) -> dict[str, Field]:
 
 
 def _typed(field: Field, annotation: Any) -> Field:
-    """A field annotated int or bool holds that type, unless it was given another."""
-    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    """A field annotated int, bool or Param[int] holds that type, unless it was given another."""
+    text = annotation.__name__ if annotation in (int, bool) else str(annotation)
+    name = text.rpartition("Param[")[2].removesuffix("]")
     if name in ("int", "bool") and field.dtype == float and field.kind is not Kind.STATE:
         field.dtype = np.dtype(np.int64 if name == "int" else bool)
     return field

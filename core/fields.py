@@ -73,6 +73,8 @@ class Field:
 
     def __post_init__(self) -> None:
         self.dtype = np.dtype(self.dtype)
+        low, high = self.bounds
+        self.bounds = -math.inf if low is None else low, math.inf if high is None else high
 
     def number(self, value: Any, where: str) -> Any:
         """A plain number, or a read-only copy of an array, of this field's dtype."""

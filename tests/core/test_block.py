@@ -18,7 +18,7 @@ class Rod(tl.Block):
     temperature = tl.Param(300.0, "K", bounds=(0, 1000))
     weights = tl.Param([1.0, 2.0])
     ceiling = tl.Param(math.inf)
-    turns: int = tl.Param(1, dtype=int)
+    turns: tl.Param[int] = tl.Param(1, bounds=(0, None))
     finish = tl.Option("rough", choices=("rough", "polished"))
 
     def check(self):
