@@ -37,8 +37,8 @@ class Recipe:
     log: Sequence[str] = ()
     log_times: Array | None = None
     device: str = "cpu"
-    most_lanes: int = MOST_LANES
-    """A search that runs only a few members at a time asks for fewer."""
+    most_lanes: int = FEW_LANES
+    """Lanes cost the same full or empty, so only callers with many members at a time ask for more."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.scenario, Scenario):

@@ -19,7 +19,7 @@ from twinloop.studies.sweeps.description import describe
 from twinloop.studies.sweeps.draws import Draws, encode
 from twinloop.studies.sweeps.ensemble import Ensemble
 from twinloop.studies.sweeps.memory import check_fits
-from twinloop.studies.sweeps.recipe import Measure, Recipe
+from twinloop.studies.sweeps.recipe import MOST_LANES, Measure, Recipe
 from twinloop.studies.sweeps.specs import Spec, limits_of
 from twinloop.studies.sweeps.study import Study
 from twinloop.studies.sweeps.uncertainty import Uncertainty, member_count
@@ -61,7 +61,9 @@ def sweep(
 
     On Ctrl-C, the Interrupted that it raises holds the members so far in `run`.
     """
-    recipe = Recipe(scenario, seconds(until), solver, params or {}, initial or {}, seed, device=device)
+    recipe = Recipe(
+        scenario, seconds(until), solver, params or {}, initial or {}, seed, device=device, most_lanes=MOST_LANES
+    )
     recipe = dataclasses.replace(recipe, scores=names(scores), measure=measure, log=names(log) or ())
     recipe = dataclasses.replace(recipe, log_times=_trace_times(recipe, log_period, log_times))
     if resume and (out is None or overwrite):

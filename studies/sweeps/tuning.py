@@ -15,7 +15,7 @@ from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
 from twinloop.studies.sweeps.draws import Draws, encode
 from twinloop.studies.sweeps.ensemble import Ensemble
 from twinloop.studies.sweeps.optimiser import minimise
-from twinloop.studies.sweeps.recipe import FEW_LANES, Measure, Recipe, is_structural, setting_shape, target
+from twinloop.studies.sweeps.recipe import FEW_LANES, MOST_LANES, Measure, Recipe, is_structural, setting_shape, target
 from twinloop.studies.sweeps.specs import in_unit
 from twinloop.studies.sweeps.uncertainty import Uncertainty
 from twinloop.studies.sweeps.workers import pool_for
@@ -68,7 +68,7 @@ def tune(
     ranges = _Ranges(recipe, {path: each[0] for path, each in choices.items()}, gains)
     if twice := sorted(gains.keys() & values.keys()):
         raise ModelError(f"{twice[0]} is both tuned and varied. Give it in only one of gains= and vary=.")
-    recipe = dataclasses.replace(recipe, most_lanes=FEW_LANES) if count <= FEW_LANES else recipe
+    recipe = dataclasses.replace(recipe, most_lanes=MOST_LANES) if count > FEW_LANES else recipe
     ensemble = Ensemble(recipe, [*values, *gains], choices)
 
     def draws_for(settings: Mapping[str, np.ndarray]) -> Draws:

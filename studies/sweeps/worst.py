@@ -16,7 +16,7 @@ from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
 from twinloop.studies.sweeps.draws import encode
 from twinloop.studies.sweeps.ensemble import Ensemble
 from twinloop.studies.sweeps.optimiser import minimise
-from twinloop.studies.sweeps.recipe import FEW_LANES, Measure, Recipe
+from twinloop.studies.sweeps.recipe import Measure, Recipe
 from twinloop.studies.sweeps.study import Study
 from twinloop.studies.sweeps.sweeping import sweep
 from twinloop.studies.sweeps.uncertainty import Uncertainty
@@ -64,9 +64,7 @@ def worst_case(
 
     A side on which a distribution has no end is cut where a normal one is at three standard deviations.
     """
-    recipe = Recipe(
-        scenario, seconds(until), solver, params or {}, initial or {}, seed, measure=measure, most_lanes=FEW_LANES
-    )
+    recipe = Recipe(scenario, seconds(until), solver, params or {}, initial or {}, seed, measure=measure)
     uncertainty = Uncertainty(recipe, vary)
     uncertainty.require_factors("A search for the worst case")
     ends = [np.reshape(quantile(np.array([0.0, 1.0])), (2, -1)) for quantile in uncertainty.factors.values()]
