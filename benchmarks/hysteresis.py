@@ -13,7 +13,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.neural_network import MLPRegressor
 
 import twinloop as tl
-from twinloop.blocks import Sine
+from twinloop.blocks import Gain, Sine
 from twinloop.scenarios import msma_comparison, preisach_comparison
 from twinloop.studies.hysteresis import Record, fit_hysteresis, invert
 from twinloop.studies.hysteresis.neural import sampled_table, train_on_table
@@ -36,9 +36,10 @@ def rate_independent(records):
     }
     table = fit_hysteresis(records, cells=16)
     runs = {name: stepping(block, 25, 95) for name, block in {"preisach": table, **models}.items()}
-    times = best_times(runs | {"inverse": stepping(invert(table), 5, 95)})
-    report("Preisach table, one step", f"{times['preisach'] / STEPS * 1e9:.0f} ns", "at most 30 ns")
-    report("Its inverse, one step", f"{times['inverse'] / STEPS * 1e9:.0f} ns", "at most 200 ns")
+    times = best_times(runs | {"inverse": stepping(invert(table), 5, 95), "gain": stepping(Gain(), 5, 95)})
+    for name, what, most in (("preisach", "Preisach table, one step", 30), ("inverse", "Its inverse, one step", 200)):
+        whole, rest = times[name] / STEPS * 1e9, times["gain"] / STEPS * 1e9
+        report(what, f"{whole - rest:.0f} ns; {whole:.0f} ns with the source and scheduler", f"at most {most} ns")
     for name in runs:
         report(f"{name} at 1 kHz", f"{STEPS / 1000 / times[name]:,.0f}x real time", "at least 1,000x")
     return table
@@ -58,9 +59,11 @@ def network_training(table):
     def theirs(seed):
         # L-BFGS is its fastest solver here. It cannot stop at an error, so the least budget that gets there is timed.
         for budget in np.geomspace(100, 12_800, 15).astype(int):
-            peer = MLPRegressor((15, 5), activation="tanh", solver="lbfgs", alpha=0, tol=0, random_state=seed)
+            peer = MLPRegressor(
+                hidden_layer_sizes=(15, 5), activation="tanh", solver="lbfgs", alpha=0, tol=0, random_state=seed
+            )
             start = time.perf_counter()
-            peer.set_params(max_iter=budget, max_fun=10**6).fit(x, 10 * y)  # Unscaled, it stalls above the error.
+            peer.set_params(max_iter=budget, max_fun=10**6).fit(x, 10 * y)  # Small targets trip SciPy's ftol.
             seconds, error = time.perf_counter() - start, np.sqrt(np.mean((peer.predict(x) / 10 - y) ** 2))
             if error <= NODE_ERROR:
                 break

@@ -8,6 +8,7 @@ from twinloop.errors import ModelError, listing
 from twinloop.results.block_files import save_block
 from twinloop.results.files import check_free
 from twinloop.studies.hysteresis import MODELS, Record, compare_hysteresis
+from twinloop.studies.hysteresis.fitting import check_options
 
 _QUICK_MODELS = ("preisach", "prandtl-ishlinskii", "bouc-wen")
 
@@ -34,17 +35,18 @@ def fit_file(request: fit_request.FitRequest) -> dict[str, Any]:
     dynamics = typed.pop("dynamics", "auto")
     options = {name: parse_value(text) for name, text in typed.items()}
     initial = options.pop("initial", None)
+    models = listed or (_QUICK_MODELS if job.quick else MODELS)
+    check_options(models, options)
     train, test = ([_record(each, initial) for each in records] for records in (request.train, request.test))
     check_free(job.out / "model.h5", overwrite=job.overwrite)
     with job.progress("Fitting hysteresis models", 1.0) as progress:
-        models = listed or (_QUICK_MODELS if job.quick else MODELS)
         comparison = compare_hysteresis(
             train, test or None, models, dynamics=dynamics, progress=progress, **({"seed": job.seed} | options)
         )
     save_block(comparison.best, job.out / "model.h5", overwrite=job.overwrite)
     for name, score in comparison.scores.items():
         save_block(score.block, job.out / f"{name}.h5", overwrite=job.overwrite)
-    for name, figure in comparison.figures().items():
+    for name, figure in comparison.figures.items():
         job.save_plot(figure, name)
     comparison.report().save(job.out / "report.html", overwrite=job.overwrite)
     job.warnings += comparison.notes()

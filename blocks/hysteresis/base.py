@@ -82,6 +82,9 @@ class Hysteresis(Block):
         count = len(self.extras)
         if len({"u", *self.extras}) != count + 1 or len(self.extra_units) not in (0, count):
             raise ValueError("extras needs distinct names other than 'u', and extra_units one unit for each.")
+        for name in self.extras:
+            if not str(name).isidentifier() or name in self.fields:
+                raise ValueError(f"a further input cannot be named {name!r}. Choose a plain word that no field has.")
         if np.shape(self.effects) != (count, 5) or np.any(self.effects[:, LEAST] >= self.effects[:, MOST]):
             raise ValueError("effects needs a row for each of extras: least, a greater most, shift, gain and offset.")
         if np.ndim(self.history) != 1:

@@ -6,7 +6,7 @@ import numpy as np
 
 from twinloop.blocks.general.kernels import clip
 from twinloop.blocks.hysteresis.base import Hysteresis, drive_range, neutral_input
-from twinloop.fields import Array, Memory, Param
+from twinloop.fields import Array, Memory, Param, Workspace
 
 _STEP_SHARE = 0.1  # Of the shortest travel over which z changes appreciably.
 _MOST_STEPS = 100_000
@@ -88,6 +88,8 @@ class BoucWen(_Unbounded):
     n: Param[float] = Param(1.0, bounds=(1.0, 20.0))
     z: float = Memory(0.0)
     last: float = Memory(0.0, doc="the previous input")
+    probed: float = Workspace()
+    moved: float = Workspace()
 
     def check(self) -> None:
         Hysteresis.check(self)
@@ -98,13 +100,11 @@ class BoucWen(_Unbounded):
         self.z = 0.0
         self.last = neutral_input(self.floor, self.ceiling)
 
-    def moved(self, drive: float) -> float:
-        """z if the input moved to `drive`."""
-        return bouc_wen(self.z, drive - self.last, self.a, self.beta, self.gamma, self.n)
-
     def probe(self, drive: float) -> float:
-        return self.offset + self.slope * drive + self.weight * self.moved(drive)
+        self.probed, self.moved = drive, bouc_wen(self.z, drive - self.last, self.a, self.beta, self.gamma, self.n)
+        return self.offset + self.slope * drive + self.weight * self.moved
 
     def commit(self, drive: float, level: float) -> None:
-        self.z = self.moved(drive)
-        self.last = drive
+        if drive != self.probed:
+            self.probe(drive)
+        self.z, self.last = self.moved, drive

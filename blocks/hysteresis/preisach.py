@@ -1,12 +1,13 @@
 """The Preisach family: one memory stack under four forms of the Everett function."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from twinloop.blocks.hysteresis.stack import StackOperator
 from twinloop.blocks.neural.network import TANH, check_layers, forward
-from twinloop.fields import Array, Param, Table, Workspace
+from twinloop.fields import Array, Derived, Param, Table, Workspace
 
 _MOST_BACKTRACK = 0.03  # Of the span. Less than this is noise in a flat part of a measured table.
 
@@ -76,6 +77,7 @@ class Preisach(EverettModel):
 
     ramps: ClassVar[bool] = False
     table: Table[Array] = Table(unit="1*{output_unit}", doc="zero on and above the diagonal")
+    cells_per_unit: float = Derived()
 
     def check(self) -> None:
         StackOperator.check(self)
@@ -85,9 +87,12 @@ class Preisach(EverettModel):
         """The table, from the settings; raises ValueError if they are malformed."""
         return _triangle("table", self.table, 0)
 
+    def prepare(self) -> None:
+        EverettModel.prepare(self)
+        self.cells_per_unit = (len(self.table) - 1) / (self.ceiling - self.floor)
+
     def everett(self, alpha: float, beta: float) -> float:
-        table, cells = self.table, len(self.table) - 1
-        per_unit = cells / (self.ceiling - self.floor)
+        table, cells, per_unit = self.table, len(self.table) - 1, self.cells_per_unit
         i, j, a, b, c, d = cell_corners(
             (alpha - self.floor) * per_unit, (beta - self.floor) * per_unit, cells, self.ramps
         )
@@ -127,12 +132,18 @@ class NeuralPreisach(EverettModel):
     weights: Table[Array] = Table(doc="layer by layer and unit by unit, each unit's bias last")
     scale: Param[float] = Param(1.0, "1*{output_unit}")
     units: Array = Workspace(shape=lambda s: s.sizes.sum())
+    seen: Array = Workspace(shape=2)
+    diagonal: Array = Workspace(shape=2)
 
     def check(self) -> None:
         StackOperator.check(self)
         check_layers(self.sizes, self.weights)
         if self.sizes[0] != 2 or self.sizes[-1] != 1:
             raise ValueError(f"sizes is {self.sizes}, but the network must have 2 inputs and 1 output.")
+
+    def prepare(self) -> None:
+        EverettModel.prepare(self)
+        self.seen[:] = math.nan
 
     def network(self, alpha: float, beta: float) -> float:
         """N at two scaled thresholds."""
@@ -143,4 +154,8 @@ class NeuralPreisach(EverettModel):
     def everett(self, alpha: float, beta: float) -> float:
         middle, half = 0.5 * (self.ceiling + self.floor), 0.5 * (self.ceiling - self.floor)
         a, b = (alpha - middle) / half, (beta - middle) / half
-        return self.scale * (self.network(a, b) - 0.5 * (self.network(a, a) + self.network(b, b)))
+        # One threshold is the corner, which stays the same along a branch.
+        for side, threshold in enumerate((a, b)):
+            if threshold != self.seen[side]:
+                self.seen[side], self.diagonal[side] = threshold, self.network(threshold, threshold)
+        return float(self.scale * (self.network(a, b) - 0.5 * (self.diagonal[0] + self.diagonal[1])))

@@ -21,7 +21,7 @@ _RIDGES = 10.0 ** np.arange(-10, -1)
 
 def fit_prandtl(settings: dict[str, Any], records: Sequence[Record], *, operators: int = 16) -> PrandtlIshlinskii:
     """Weights by ridge regression, for radii that crowd towards zero, where loops bend most."""
-    if not (isinstance(operators, int) and 1 <= operators <= MOST_OPERATORS):
+    if not 1 <= operators <= MOST_OPERATORS:
         raise ModelError(f"operators is {operators!r}, but must be a whole number within 1 to {MOST_OPERATORS}.")
     floor, ceiling = drive_range(settings["lower"], settings["upper"], settings["effects"])
     radii = 0.5 * (ceiling - floor) * (np.arange(operators) / operators) ** 1.5

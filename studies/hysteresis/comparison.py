@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from twinloop.blocks.hysteresis.base import Hysteresis
 from twinloop.errors import ModelError, suggest
 from twinloop.fields import Array
-from twinloop.studies.hysteresis.fitting import BASELINES, MODELS, Identification, Unsuited, options_of
+from twinloop.studies.hysteresis.fitting import BASELINES, MODELS, Identification, Unsuited, check_options, options_of
 from twinloop.studies.hysteresis.prediction import replay, response
 from twinloop.studies.hysteresis.records import Record, Records, as_records, counted, hold_out
 
@@ -96,6 +97,7 @@ class Comparison:
 
         return plot_densities({model: score.block for model, score in self.scores.items() if model not in BASELINES})
 
+    @cached_property
     def figures(self) -> dict[str, "Figure"]:
         """All the plots that apply, by name."""
         from twinloop.studies.hysteresis.plots import has_density
@@ -114,7 +116,7 @@ class Comparison:
         report.table(_HEADER, self._rows())
         for note in self.notes():
             report.warning(note)
-        for figure in self.figures().values():
+        for figure in self.figures.values():
             report.figure(figure)
         return report
 
@@ -129,6 +131,7 @@ def compare_hysteresis(
     *,
     initial: str | ArrayLike | None = None,
     dynamics: str = "auto",
+    seed: int = 0,
     progress: Callable[[float], None] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -140,9 +143,8 @@ def compare_hysteresis(
     train, test = hold_out(as_records(train)) if test is None else (train, as_records(test))
     wanted = [models] if isinstance(models, str) else models
     known = {model: options_of(model) for model in (*wanted, *BASELINES)}
-    offered = {name for model in wanted for name in known[model]}
-    for name in options.keys() - offered - {"seed"}:
-        raise ModelError(f"None of these models has the option {name!r}. {suggest(name, sorted(offered))}")
+    check_options(wanted, options)
+    options["seed"] = seed
     identification = Identification(train, initial, dynamics)
     scores: dict[str, Score] = {}
     skipped: dict[str, str] = {}

@@ -95,10 +95,8 @@ def smoothed_problem(
     settings: dict[str, Any], records: Sequence[Record], cells: int | None, smoothing: float | None, ramps: bool = False
 ) -> Smoothed:
     """The problem on a grid of `cells`, with a penalty `smoothing` times a typical one. Each left out is chosen."""
-    if cells is not None and not (isinstance(cells, int) and 1 <= cells <= MOST_CELLS):
+    if cells is not None and not 1 <= cells <= MOST_CELLS:
         raise ModelError(f"cells is {cells!r}, but must be a whole number within 1 to {MOST_CELLS}.")
-    if smoothing is not None and not 0 <= smoothing < np.inf:
-        raise ModelError(f"smoothing is {smoothing}, but must be at least 0.")
 
     def on_grid(cells: int, log_weights: Array, moves: Sequence[Array]) -> Smoothed:
         block = (KrasnoselskiiPokrovskii if ramps else ShirleyPreisach)(weights=np.zeros((cells, cells)), **settings)

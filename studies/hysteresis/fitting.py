@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from twinloop.blocks.hysteresis import KrasnoselskiiPokrovskii, PrandtlIshlinskii, Preisach, ShirleyPreisach
 from twinloop.blocks.hysteresis.base import Hysteresis
-from twinloop.errors import ModelError, suggest
+from twinloop.errors import ModelError, listing, suggest
 from twinloop.studies.hysteresis import series
 from twinloop.studies.hysteresis.bases import Basis, plays, table_nodes
 from twinloop.studies.hysteresis.classical import fit_bouc_wen, fit_prandtl
@@ -32,6 +33,7 @@ from twinloop.studies.hysteresis.records import (
 
 DYNAMICS = ("auto", "none", "delay", "filter")
 _COARSE_CELLS, _DECIDING_CELLS = 10, 24
+_CHOSEN_IF_NONE = ("cells", "smoothing", "gamma", "sigma", "landmarks")
 _FEWEST_DYNAMIC_ROWS = 200
 _FILTER_EVIDENCE = 0.8**2  # A filter is kept if it cuts the held-out error by a fifth.
 
@@ -72,6 +74,22 @@ def options_of(model: str) -> list[str]:
     return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
 
 
+def check_options(models: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Refuse an option that none of the models has, and a value of the wrong kind."""
+    known = sorted({name for model in models for name in options_of(model)})
+    for name, value in options.items():
+        if name not in known:
+            raise ModelError(f"There is no option {name!r} for {listing(models)}. {suggest(name, known)}")
+        if name in ("validation", "turning_point", "feedback") or (value is None and name in _CHOSEN_IF_NONE):
+            continue
+        kind, wanted = (Real, "a number") if name in ("smoothing", "gamma", "sigma") else (Integral, "a whole number")
+        listed = isinstance(value, list | tuple)
+        valid = all(isinstance(each, kind) and 0 <= float(each) < np.inf for each in (value if listed else [value]))
+        if not valid or listed != (name == "hidden"):
+            wanted = "a list of layer sizes, such as [15, 5]" if name == "hidden" else f"{wanted}, at least 0"
+            raise ModelError(f"The option {name} is {value!r:.60}, but must be {wanted}.")
+
+
 class Identification:
     """Training records, and what the models fitted to them share, each part found once and only if it is needed."""
 
@@ -89,10 +107,7 @@ class Identification:
 
     def fit(self, model: str, **options: Any) -> Hysteresis:
         """One model, fitted to the records."""
-        known = options_of(model)
-        for name in options:
-            if name not in known:
-                raise ModelError(f"The {model} model has no option {name!r}. {suggest(name, known)}")
+        check_options([model], options)
         method = _METHODS[model]
         # A stated smoothing is the user's own assumption about the minor loops that the records lack.
         needed = min(method.branches, 2) if options.get("smoothing") is not None else method.branches

@@ -15,7 +15,7 @@ from twinloop.studies.learning.samples import range_scaling
 
 _KNEES_IN_RANGE = 8
 _MOST_KERNELS = 300  # Each is evaluated at every step.
-_TUNING_ROWS = 3000
+_TUNING_ROWS, _SCORING_ROWS = 2400, 10_000
 
 
 def kernel_features(block: KernelHysteresis, records: Sequence[Record]) -> Array:
@@ -31,8 +31,6 @@ def kernel_features(block: KernelHysteresis, records: Sequence[Record]) -> Array
 
 def _undelayed(records: Records, delay: int) -> list[Record]:
     """The records with each output moved `delay` samples earlier."""
-    if not (isinstance(delay, int) and delay >= 0):
-        raise ModelError(f"delay is {delay!r}, but must be a whole number of samples, at least 0.")
     moved = [record.part(0, len(record) - delay) for record in as_records(records)]
     for new, old in zip(moved, as_records(records), strict=True):
         new.y = old.y[delay:]
@@ -85,7 +83,7 @@ def fit_kernels(
         )
 
     train, held = hold_out(records) if validation is None else (records, _undelayed(validation, delay))
-    held = shortened(held)
+    held = shortened(held, _SCORING_ROWS)
     held_x, held_y = kernel_features(blank, held), counted(held, "y")
 
     def error(model: KernelModel) -> float:

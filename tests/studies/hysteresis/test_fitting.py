@@ -146,6 +146,9 @@ def test_comparison_ranks_on_held_out_rows_and_says_what_it_left_out():
         (lambda u: fit_hysteresis(Record(u, u), cell=3), "Did you mean 'cells'"),
         (lambda u: fit_hysteresis(Record(u, u), cells=500, dynamics="none"), "within 1 to 80"),
         (lambda u: fit_hysteresis(Record(u, u), initial="hi"), "Did you mean 'high'"),
+        (lambda u: fit_hysteresis(Record(u, u), "ann", hidden=5), "list of layer sizes"),
+        (lambda u: fit_hysteresis(Record(u, u), smoothing="much"), "must be a number"),
+        (lambda u: fit_hysteresis(Record(u, u, extras={"delay": u})), "cannot be named 'delay'"),
         (lambda u: fit_hysteresis((u, u)), "Give a Record"),
     ],
 )
