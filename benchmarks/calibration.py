@@ -1,6 +1,5 @@
 """Effective samples for each CPU second, against pymcmcstat and emcee. Needs: pip install pymcmcstat emcee."""
 
-# ruff: noqa: E402
 from harness import SHARED, pin_to_one_core, report
 
 pin_to_one_core()
@@ -25,7 +24,10 @@ sys.path.insert(0, str(SHARED / "baselines"))
 
 import hem_numpy
 from pymcmcstat.MCMC import MCMC
+from pymcmcstat.procedures.ErrorVarianceEstimator import ErrorVarianceEstimator
 
+# Its own gamma draw stores an array in a scalar, which NumPy now refuses. NumPy's draw is also faster.
+ErrorVarianceEstimator.gammar = lambda self, m, n, a, b: np.random.gamma(a, b)
 BASELINE_NAMES = ("OFFSET", "PRESTRAIN", "COOLING", "HEATING", "EI", "LATENT")
 
 
@@ -51,7 +53,9 @@ def pymcmcstat(residuals, fit, bounds, covariance, iterations, prior_weight, see
     sampler = MCMC(rngseed=seed)
     sampler.data.add_data_set(np.arange(count), np.zeros(count))
     for k, (low, high) in enumerate(bounds):
-        sampler.parameters.add_model_parameter(f"p{k}", theta0=1.0, minimum=low / best[k], maximum=high / best[k])
+        sampler.parameters.add_model_parameter(
+            f"p{k}", theta0=1.0, prior_mu=0.0, minimum=low / best[k], maximum=high / best[k]
+        )
     sampler.model_settings.define_model_settings(
         sos_function=lambda q, data: np.square(residuals(q * best)).sum(),
         sigma2=variance,

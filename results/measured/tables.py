@@ -155,7 +155,7 @@ def _stated_step(preamble: Rows, columns: Sequence[Column], decimal: str) -> flo
     for row in preamble:
         match = _STATED_RATE.search(" ".join(map(clean, row)).strip())
         if match and (rate := cells.number(match[2], decimal)):
-            return 1 / units.convert(rate, "kHz" if "k" in (match[1] or match[3] or "").lower() else "Hz", "Hz")
+            return step_from("rate", rate, "kHz" if "k" in (match[1] or match[3] or "").lower() else "Hz")
     for column in columns:
         named = RATE_NAME.fullmatch(column.name) or STEP_NAME.fullmatch(column.name)
         if named and len(stated := column.numbers[~np.isnan(column.numbers)]) == 1:

@@ -30,7 +30,7 @@ class NoiseModel(NamedTuple):
 
     output: str
     unit: str
-    count: int
+    samples: int
     autoregressive: bool
     prior_weight: float
     prior_variance: float
@@ -46,7 +46,7 @@ class PosteriorDensity:
         self._low = np.append(self._space.low, np.zeros(len(self._correlated)))
         self._high = np.append(self._space.high, np.full(len(self._correlated), _STEEPEST))
         self._priors = [each for name, prior in priors.items() for each in self._placed(name, prior)]
-        self._powers = np.array([-(each.count + each.prior_weight) / 2 for each in noise])
+        self._powers = np.array([-(each.samples + each.prior_weight) / 2 for each in noise])
         self._floors = np.array([each.prior_weight * each.prior_variance for each in noise])
         self._firsts = [each.rows.start for each in self._errors]
 
@@ -60,7 +60,7 @@ class PosteriorDensity:
         return [(k, prior) for k in places]
 
     def __call__(self, points: Array) -> Array:
-        inside = ((points >= self._low) & (points <= self._high)).all(axis=1)
+        inside: Any = ((points >= self._low) & (points <= self._high)).all(axis=1)
         if all(inside.tolist()):
             return self._within_bounds(points)
         found = np.full((len(points), 1 + len(self._noise)), -np.inf)
@@ -80,7 +80,8 @@ class PosteriorDensity:
         return found
 
     def _whitened(self, x: Array, angles: Array) -> tuple[Array, Any]:
-        residuals, log_determinant = self._problem.residuals(x), 0.0
+        residuals = self._problem.residuals(x)
+        log_determinant: Any = 0.0
         for column, k in enumerate(self._correlated):
             residuals[:, self._errors[k].rows], part = self._errors[k].whiten(residuals, np.sin(angles[:, column]))
             log_determinant += part
@@ -89,7 +90,7 @@ class PosteriorDensity:
     def peak(self) -> tuple[Array, Array]:
         """A point near the mode, and the covariance there. Correlations and priors move it from the least squares."""
         space, x = self._space, np.ones(self._space.size)
-        counts = [each.count for each in self._noise]
+        counts = [each.samples for each in self._noise]
         # A prior pulls like one more measurement, at its median with its central 68% as the noise.
         pulled = [(k, prior.ppf(_QUANTILES)) for k, prior in self._priors if hasattr(prior, "ppf")]
 

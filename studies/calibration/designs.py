@@ -18,6 +18,8 @@ _PEAK_SENSITIVITY = 2.0
 _STEADY_ERROR = 1e-3
 _HALVINGS = 9
 _INSTANT = 20.0
+_TRACKING_SLACK = 0.03
+"""Small, so that a limited controller forgets an error about as fast as its zeros allow."""
 
 
 def design_sliding_mode(family: PlantFamily, period: float, **settings: Any) -> SlidingMode:
@@ -149,9 +151,8 @@ def _limited(controller: Any, period: float, crossover: float, settings: dict[st
     _, basis, slow = schur(controller.A, sort=lambda real, imaginary: math.hypot(real, imaginary) * period < _INSTANT)
     ordered = control.similarity_transform(controller, basis.T)
     sampled = control.modred(ordered, list(range(slow, controller.nstates)), "matchdc").sample(period, method="tustin")
-    a, b, c, size = sampled.A, sampled.B, sampled.C, np.abs(controller(1j * crossover)) ** 2
-    spread = solve_discrete_are(a.T, c.T, b @ b.T / size, np.eye(1))
-    tracking = a @ spread @ c.T / (c @ spread @ c.T + 1)
-    return LimitedController(
-        period=period, A=a, B=b[:, 0], C=c[0], D=sampled.D.item(), tracking=tracking[:, 0], **settings
-    )
+    a, b, c, d = sampled.A, sampled.B, sampled.C, sampled.D
+    slack = d @ d + np.abs(_TRACKING_SLACK * controller(1j * crossover)) ** 2
+    spread = solve_discrete_are(a.T, c.T, b @ b.T / slack, np.eye(1), s=b @ d / slack)
+    tracking = (a @ spread @ c.T + b @ d / slack) / (c @ spread @ c.T + 1)
+    return LimitedController(period=period, A=a, B=b[:, 0], C=c[0], D=d.item(), tracking=tracking[:, 0], **settings)

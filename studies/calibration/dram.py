@@ -7,6 +7,7 @@ proposal. The proposal and the random numbers follow from the seed and the steps
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,7 @@ class Chains:
 
     def resized(self, steps: int) -> "Chains":
         """A copy with room for exactly `steps` steps, at least those taken."""
-        arrays = []
+        arrays: list[Any] = []
         for each in (self.points, self.notes, self.stages):
             arrays.append(np.zeros((steps + 1, *each.shape[1:]), each.dtype))
             arrays[-1][: self.steps + 1] = each[: self.steps + 1]

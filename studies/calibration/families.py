@@ -43,7 +43,7 @@ class PlantFamily:
         """A row for each plant, at these frequencies in rad/s."""
         s = 1j * omega
         gain, damping, stiffness = (each.reshape(-1, 1) for each in (self.gain, self.damping, self.stiffness))
-        return gain / (s**self.order + damping * s + stiffness)
+        return np.asarray(gain / (s**self.order + damping * s + stiffness))
 
 
 def plant_family(

@@ -124,7 +124,7 @@ def _optimise(
     deviations = np.array([known.get(each.output, each.spread) for each in outputs])
 
     def weighted(x: Array) -> Array:
-        return problem.residuals(x) / np.repeat(deviations, counts)
+        return np.asarray(problem.residuals(x) / np.repeat(deviations, counts))
 
     x = np.ones(space.size)
     if others := other_starts(weighted, space, starts - 1, seed):

@@ -69,7 +69,7 @@ class Posterior:
             squares = self.state.notes[..., 1 + k]
             chi_squared = np.random.default_rng([self.state.seed, 2, k]).chisquare
             traces[f"noise({each.output})"] = np.sqrt(
-                squares / chi_squared(each.count + each.prior_weight, squares.shape)
+                squares / chi_squared(each.samples + each.prior_weight, squares.shape)
             ).T
             if each.autoregressive:
                 traces[f"correlation({each.output})"] = np.sin(next(angles))
@@ -204,7 +204,7 @@ class Posterior:
 
     def _diagnosed(self, statistic: str) -> dict[str, float]:
         """A chain too short to judge, or one that never moved, gets the worst mark."""
-        from arviz_stats.base import array_stats
+        from arviz_stats.base.array import array_stats
 
         worst = math.inf if statistic == "rhat" else 0.0
         with np.errstate(invalid="ignore", divide="ignore"):

@@ -67,7 +67,7 @@ def sample_posterior(
     steps = _steps(iterations, resume.chain_count if resume else chains, space.size)
     problem = Problem(predictors_for(fit.source.model, fit.source.fitted, fit.source.options), space)
     noise = resume.noise_models if resume else _noise_models(fit, errors, noise_prior_weight)
-    if [(each.output, each.count) for each in noise] != [
+    if [(each.output, each.samples) for each in noise] != [
         (each.output, each.count) for each in errors_of(problem.series)
     ]:
         raise ModelError("The chains to resume were sampled from other data. Give the same fit as before.")

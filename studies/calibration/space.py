@@ -72,13 +72,14 @@ class Space:
                 "Give free= as {'block.parameter': (low, high)}."
             )
         self._free = np.flatnonzero(np.concatenate(free))
+        self._all: Array
         self._all, low, high, scale = (
             np.concatenate([getattr(each, part).ravel() for each in unknowns])
             for part in ("start", "low", "high", "scale")
         )
         self.least, self.most, self._start, self._scale = (each[self._free] for each in (low, high, self._all, scale))
         self.by_factors = self._scale == 0
-        self._exponent = self.by_factors.astype(float)
+        self._exponent: Array = self.by_factors.astype(float)
         self.low, self.high = self.coordinates(self.least), self.coordinates(self.most)
         ends = np.cumsum([each.start.size for each in unknowns])
         self._places = [
@@ -101,13 +102,14 @@ class Space:
     def coordinates(self, natural: Array) -> Array:
         """The x of free elements given in their own units."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return 1 + np.where(self.by_factors, np.log(natural / self._start), (natural - self._start) / self._scale)
+            moved = np.where(self.by_factors, np.log(natural / self._start), (natural - self._start) / self._scale)
+        return np.asarray(1 + moved)
 
     def natural(self, x: Array) -> Array:
         """The free elements in their own units, never outside their bounds."""
         moved = x - 1
         found: Array = self._start * np.exp(moved * self._exponent) + moved * self._scale
-        return np.minimum(np.maximum(found, self.least), self.most)
+        return np.minimum(np.maximum(found, self.least, out=found), self.most, out=found)
 
     def slopes(self, x: Array) -> Array:
         """The change in each free element for a unit change in its x."""
