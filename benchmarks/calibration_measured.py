@@ -176,7 +176,7 @@ def limits() -> None:
     free = ["wire.convection", "returned.gain", "wire.recoverable_strain", "driver.values[1]"]
     for errors in ("white", "ar1"):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            posterior = tl.sample_posterior(fit, 8000, free=free, errors=errors)
+            posterior = tl.sample_posterior(fit, 4000, free=free, errors=errors)
         low, high = posterior.interval("wire.convection")
         state = f"R-hat {max(posterior.rhat.values()):.2f}, {min(posterior.ess.values()):.0f} effective samples"
         report(f"Hoist, {errors} errors, convection", f"{low:.1f} to {high:.1f} W/(m² K); {state}")

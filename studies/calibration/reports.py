@@ -59,10 +59,14 @@ def _about_sampling(posterior: "Posterior") -> str:
         for each in posterior.noise_models
     )
     held = [each.name for each in posterior.space.unknowns if (each.low == each.high).all()]
+    ridges, sampled = posterior.fit.unidentified if posterior.fit else (), set(posterior.space.names)
+    shared = {name for each in ridges if not each.direction.keys() <= sampled for name in each.direction}
+    tied = sorted(shared & sampled)
     return (
         f"{posterior.iterations:,} iterations in {posterior.chain_count} chains, of which "
         f"{posterior.acceptance:.0%} moved. Errors are {errors}."
         + (f" The intervals take these as known: {', '.join(held)}." if held else "")
+        + (f" If those are wrong, so are the intervals of {', '.join(tied)}, which depend on them." if tied else "")
     )
 
 

@@ -4,6 +4,7 @@ import pytest
 from scipy.io import savemat
 
 import twinloop as tl
+from twinloop.blocks import Step
 
 
 @pytest.mark.parametrize(
@@ -74,6 +75,13 @@ def test_hdf5_units_and_rates_come_from_attributes(tmp_path):
         file.create_dataset("rig/force", data=np.arange(3.0)).attrs["units"] = "kN"
     force = tl.read(tmp_path / "log.h5")["rig/force"]
     assert (force.time.tolist(), force.unit) == ([0, 0.02, 0.04], "kN")
+
+
+def test_twinloops_own_logs_read_by_path(tmp_path):
+    rig = tl.Scenario(drive=Step(time=0.5, after=[1.0, 2.0], unit="V", period=0.5))
+    tl.simulate(rig, 1.0, out=tmp_path / "run.h5", compiled=False)
+    drive = tl.read(tmp_path / "run.h5")["drive.y[1]"]
+    assert (drive.time.tolist(), drive.values.tolist(), drive.unit) == ([0, 0.5, 1], [0, 2, 2], "V")
 
 
 @pytest.mark.parametrize("ending", ["xlsx", "mat", "h5", "lvm", "tdms"])
