@@ -1,3 +1,4 @@
+from . import hil as hil
 from .block import Block as Block
 from .block import smooth as smooth
 from .errors import CompileError as CompileError

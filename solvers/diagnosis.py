@@ -56,7 +56,8 @@ def block_raised(
     when = f"at t = {machine.time if math.isnan(time) else time:.9g} s"
     if type(node.block).__module__.startswith("twinloop.") and isinstance(error, TwinloopError | ValueError):
         return SimulationError(f"{node.name} stopped the run {when}: {error}")
-    advice = "" if call.interface.python or place else " Run with compiled=False to see the line."
+    complete = call.interface.python or (place and "…" not in str(error))
+    advice = "" if complete else " Run with compiled=False to see the line and the values."
     return SimulationError(
         f"{node.name} raised {type(error).__name__} in {call.interface.method}(){place} {when}: "
         f"{str(error).rstrip('.')}.{advice}"

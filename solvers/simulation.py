@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from twinloop.solvers.snapshots import Snapshot
 
 _SECONDS_BETWEEN_REPORTS = 0.1
+# The writer holds the GIL for a millisecond or two, which a paced run should feel in well under 1% of its steps.
+_SECONDS_BETWEEN_FLUSHES = 0.5
 
 
 def simulate(
@@ -124,7 +126,7 @@ class Simulation:
         self._resources: contextlib.ExitStack | None = None
         self._begun = self._interrupted = False
         self._run: Run | None = None
-        self._next_report = time.perf_counter() + _SECONDS_BETWEEN_REPORTS
+        self._reported = self._flushed = time.perf_counter()
 
     @property
     def time(self) -> float:
@@ -283,11 +285,13 @@ class Simulation:
         self._outcome.collect()
         if self._interrupted:
             raise KeyboardInterrupt
-        if (now := time.perf_counter()) >= self._next_report:
-            self._next_report = now + _SECONDS_BETWEEN_REPORTS
+        now = time.perf_counter()
+        if now >= self._flushed + _SECONDS_BETWEEN_FLUSHES:
+            self._flushed = now
             self._outcome.flush()
-            if self._progress:
-                self._progress(self.time)
+        if self._progress and now >= self._reported + _SECONDS_BETWEEN_REPORTS:
+            self._reported = now
+            self._progress(self.time)
 
     def _end(self, status: str) -> Run:
         self._panel.running = True  # Nothing may advance the machine from here on.

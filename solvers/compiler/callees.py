@@ -2,7 +2,9 @@
 
 import ctypes
 import inspect
+import itertools
 import operator
+import random
 from collections.abc import Callable
 from typing import Any
 
@@ -178,26 +180,25 @@ class _Foreign(Callee):
         return returns(*wanted), lower
 
 
-class _Extreme(Callee):
-    """min or max of plain numbers, with Python's treatment of NaN. numba's own takes long to compile."""
+class _OnNumbers(Callee):
+    """min, max or np.clip of plain numbers. numba takes long to compile the first two, and lacks the third."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
         super().__init__(function.__name__)
 
     def resolve(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Callable[..., Any]]:
-        if (
-            len(arguments) < 2
-            or keywords
-            or not all(isinstance(each, types.Float | types.Integer) for each in arguments)
-        ):
+        numbers = all(isinstance(each, types.Float | types.Integer) for each in arguments)
+        if len(arguments) < 2 or keywords or not numbers:
             return self._resolve_in_numba(arguments, keywords)
         common = typing_context.unify_types(*arguments)
-        beats = operator.lt if self.function is min else operator.gt
+        # A value replaces the best so far only if it beats it, which treats NaN as Python does.
+        tests = {min: [operator.lt], max: [operator.gt], np.clip: [operator.gt, operator.lt]}[self.function]
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            compare, (best, *others) = context.get_function(beats, types.boolean(common, common)), values
-            for other in others:
+            best, *others = values
+            for other, beats in zip(others, itertools.cycle(tests)):
+                compare = context.get_function(beats, types.boolean(common, common))
                 best = builder.select(compare(builder, (other, best)), other, best)
             return best
 
@@ -212,7 +213,7 @@ class _Extreme(Callee):
             values = [context.make_tuple(builder, found.args[0], values)] if packed else values
             return context.get_function(builtin, found)(builder, values)
 
-        return found.return_type(*(found.args[0] if packed else found.args)), lower
+        return (found.return_type(*found.args[0]) if packed else found), lower
 
 
 def _c_type(c_type: Any) -> Any:
@@ -230,12 +231,14 @@ def callable_for(value: Any) -> Any:
     """What compiled code uses in place of a global: a stand-in if twinloop compiles it, else the value itself."""
     if isinstance(value, CFunction):
         return _Constant(_Foreign(value))
-    if value is min or value is max:
-        return _Constant(_Extreme(value))
+    if value is np.random or value is random:
+        raise TypingError("a block cannot use a global generator, or no run would repeat. Declare a Random() field")
+    if value is min or value is max or value is np.clip:
+        return _Constant(_OnNumbers(value))
     function = own_function(value)
     return _Constant(PythonFunction(function)) if function else value
 
 
 typeof_impl.register(_Constant)(lambda value, context: value.callee)
-for _each in (PythonFunction, _Foreign, _Extreme):
+for _each in (PythonFunction, _Foreign, _OnNumbers):
     register_model(_each)(models.OpaqueModel)

@@ -117,7 +117,7 @@ def _evaluate(function: Any, expression: Any, views: Mapping[int, View], wrap: C
         holder = known(function, expression.value)
         if isinstance(holder, types.ModuleType | type):
             value = getattr(holder, expression.attr, UNKNOWN)
-            if type(value) in _SIMPLE or isinstance(value, types.ModuleType) or wrap(value) is not value:
+            if wrap(value) is not value or type(value) in _SIMPLE or isinstance(value, types.ModuleType):
                 return value
     elif expression.op == "unary" and expression.fn is operator.not_:
         value = known(function, expression.value)
@@ -126,11 +126,13 @@ def _evaluate(function: Any, expression: Any, views: Mapping[int, View], wrap: C
     elif expression.op == "binop" and expression.fn in (*_COMPARISONS, operator.contains):
         left, right = _constant(function, expression.lhs), _constant(function, expression.rhs)
         if left is not UNKNOWN and right is not UNKNOWN:
-            return left in right if expression.fn is operator.contains else expression.fn(left, right)
+            return expression.fn(left, right)
     return UNKNOWN
 
 
 def _constant(function: Any, variable: Any) -> Any:
-    value = known(function, variable)
+    value, found = known(function, variable), definition(function, variable)
+    if is_expression(found, "build_tuple"):
+        value = tuple(known(function, item) for item in found.items)
     items = value if isinstance(value, tuple) else (value,)
     return value if all(isinstance(item, _SIMPLE) for item in items) else UNKNOWN

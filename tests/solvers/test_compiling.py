@@ -109,8 +109,16 @@ class Rounds(Base):
         self.y = math.floor(self.u / 0.1 / 10 * 0.3 / 3 / 0.1) + max((1.0, 2.0))
 
 
+class Chooses(Base):
+    mode = tl.Option("ab")
+
+    def output(self, t):
+        self.y = np.clip(self.u, 0, 2) + 10 * ("a" in self.mode) + 100 * (self.mode in ("a", "b"))
+
+
 @pytest.mark.parametrize("compiled", [True, False])
 def test_what_methods_may_do(compiled):
+    assert value(Chooses(), compiled=compiled) == 12
     assert value(ExtendedAgain(), compiled=compiled) == 1107
     assert value(Allocates(), compiled=compiled).tolist() == [6, 14]
     assert value(Rounds(), compiled=compiled) == math.floor(3 / 0.1 / 10 * 0.3 / 3 / 0.1) + 2
@@ -149,6 +157,11 @@ class CallsScipy(Base):
         self.y = erf(self.u)  # here
 
 
+class DrawsUnseeded(Base):
+    def output(self, t):
+        self.y = np.random.normal()  # here
+
+
 class ReadsTooEarly(Base):
     kept: float = tl.Memory()
 
@@ -163,6 +176,7 @@ class ReadsTooEarly(Base):
         (WritesArray, "only read"),
         (Misspells, "no field 'yy'. Did you mean 'y'"),
         (CallsScipy, "set python = True"),
+        (DrawsUnseeded, "Declare a Random"),
         (ReadsTooEarly, "cannot use the input 'u'"),
     ],
 )
