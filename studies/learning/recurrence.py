@@ -23,15 +23,31 @@ def _run(weights: Array, sizes: Any, taps: Any, units: Array, first: int, activa
 
 
 @compile_function
-def _chain(total: Array, gains: Array, loops: Any, first: int) -> None:
-    """Add to each fed-back unit's derivatives what reaches it from the earlier values in its first layer."""
-    for row in range(first, len(total)):
-        for unit in range(total.shape[1]):
-            own = total[row, unit]
+def _chain(jacobian: Array, gains: Array, slopes: Array, entries: Array, loops: Any, ring: Array, begin: int) -> None:
+    """Add to the outputs' derivatives, taken with the first layer fixed, what reaches them through its past units.
+
+    `ring` has the latest derivatives of the first hidden layer and then of the outputs, and `gains` says how much
+    each of those depends on each fed-back entry. The rows are numbered from `begin`.
+    """
+    width, fan_in = slopes.shape[1], entries.shape[1]
+    for row in range(len(jacobian)):
+        now = (begin + row) % len(ring)
+        for unit in range(ring.shape[1]):
+            own = ring[now, unit]
+            if unit < width:
+                own[:] = 0.0
+                for i in range(fan_in + 1):
+                    own[unit * (fan_in + 1) + i] = slopes[row, unit] * (entries[row, i] if i < fan_in else 1.0)
+            else:
+                for w in range(len(own)):
+                    own[w] = jacobian[row, unit - width, w]
             for i in range(len(loops)):
-                gain, past = gains[row - first, unit, i], total[row - loops[i, 1], loops[i, 0]]
+                gain, past = gains[row, unit, i], ring[now - loops[i, 1], loops[i, 0]]
                 for w in range(len(own)):
                     own[w] += gain * past[w]
+        for output in range(jacobian.shape[1]):
+            for w in range(jacobian.shape[2]):
+                jacobian[row, output, w] = ring[now, width + output, w]
 
 
 class Unrolled:
@@ -54,27 +70,22 @@ class Unrolled:
 
     def jacobians(self, weights: Array, inputs: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Stretches of rows, each with its scaled outputs and their derivatives by the weights."""
-        (fan_in, width, *_, outputs), depth = self._sizes, self._depth
+        fan_in, width, *_, outputs = self._sizes
         units, fed = self._units(weights, inputs), slice(fan_in - len(self._loops), fan_in)
         first_layer = weights[: width * (fan_in + 1)].reshape(width, -1)
-        stretch = max(_NUMBERS_AT_ONCE // ((width + outputs) * len(weights)), depth, 1)
-        carried = np.zeros((depth, width + outputs, len(weights)))
+        stretch = max(_NUMBERS_AT_ONCE // (outputs * len(weights)), 1)
+        ring = np.zeros((self._loops[:, 1].max(initial=0) + 1, width + outputs, len(weights)))
         for begin in range(0, len(units), stretch):
             part = units[begin : begin + stretch]
-            total = np.zeros((depth + len(part), *carried.shape[1:]))
-            total[:depth] = carried
+            slopes = np.ones((len(part), width)) * _SLOPES[self._code](part[:, fan_in : fan_in + width])
+            jacobian = np.empty((len(part), outputs, len(weights)))
             gains = np.empty((len(part), width + outputs, len(self._loops)))
-            slopes = np.broadcast_to(_SLOPES[self._code](part[:, fan_in : fan_in + width]), (len(part), width))
-            gains[:, :width] = slopes[:, :, None] * first_layer[:, fed]
-            with_bias = np.column_stack([part[:, :fan_in], np.ones(len(part))])
-            for unit in range(width):
-                total[depth:, unit, unit * (fan_in + 1) : (unit + 1) * (fan_in + 1)] = slopes[:, [unit]] * with_bias
+            np.multiply(slopes[:, :, None], first_layer[:, fed], out=gains[:, :width])
             for output in range(outputs):
-                total[depth:, width + output], by_input = backpropagate(weights, self._sizes, part, self._code, output)
-                gains[:, width + output] = by_input[:, fed]
-            _chain(total, gains, self._loops, depth)
-            carried = total[len(part) :]
-            yield slice(begin, begin + stretch), part[:, -outputs:], total[depth:, width:]
+                jacobian[:, output], by_entry = backpropagate(weights, self._sizes, part, self._code, output)
+                gains[:, width + output] = by_entry[:, fed]
+            _chain(jacobian, gains, slopes, part[:, :fan_in], self._loops, ring, begin)
+            yield slice(begin, begin + stretch), part[:, -outputs:], jacobian
 
     def _units(self, weights: Array, inputs: Array) -> Array:
         units = np.zeros((self._depth + len(inputs), sum(self._sizes)))
