@@ -34,6 +34,8 @@ class OnDevice:
         python += ["a SimPy process"] * model.plan.watched + ["measure="] * bool(recipe.measure)
         if python:
             raise ModelError(f"A GPU cannot run ordinary Python, as in {listing(python)}. Run this study on the CPU.")
+        if model.embedded:
+            raise ModelError("A GPU cannot run a filter or an MPC that embeds a plant. Run this study on the CPU.")
         self.recipe, self.model, self._blocks = recipe, model, blocks
         self._initial = {model.graph.find(path, VARIABLE, "set"): value for path, value in initial.items()}
         self._varied = list(dict.fromkeys([*varied, *self._initial, *model.streams]))
