@@ -47,7 +47,7 @@ def check_sizes(block: Any) -> None:
 def setpoint_port(name: str, preview: bool, shape: Shape, unit: str) -> Field:
     """With preview it has a row for each period ahead, as many as its wire brings."""
     rows = (f"{name}_rows",) if preview else ()
-    return Input(unit, shape=(*rows, *(shape if math.prod(shape) > 1 else ())))
+    return Input(unit, shape=(*rows, *(shape if math.prod(shape) > 1 else ())) or (1,))
 
 
 def setpoint_at(port: Array, width: int, ahead: int, element: int) -> float:
@@ -67,11 +67,11 @@ class Predictive(Block):
     output_lower: Param[Array] = Param(-math.inf, "{limit_unit}", shape="limit_count", doc="a soft limit")
     output_upper: Param[Array] = Param(math.inf, "{limit_unit}", shape="limit_count", doc="a soft limit")
     limit_weight: Param[float] = Param(
-        1e4, positive=True, doc="on the square of any excess over a soft limit, times the largest output_weight"
+        100.0, positive=True, doc="on the square of any excess over a soft limit, times the largest output_weight"
     )
     most_iterations: Param[int] = Param(500, dtype=np.int64, bounds=(1, 10**6), doc="of one quadratic programme")
 
-    status: int = Output(doc="0 solved, 1 a soft limit cannot be kept, 2 unfinished, 3 failed and holding")
+    status: int = Output(doc="0 solved, 1 the plan passes a soft limit, 2 unfinished, 3 failed and holding")
 
     row_lower: Array = Derived(shape=row_count)
     row_upper: Array = Derived(shape=row_count)
