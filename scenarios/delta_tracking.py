@@ -55,13 +55,16 @@ def tracking_loop(
     loop.connect("miss", "error").connect("error", "rms.u", "peak.u")
     if feedforward == "none":
         return loop
-    loop.add(ahead=loop["reference"]).connect("path.ahead", "ahead")
     if isinstance(feedforward, Narx):
+        loop.add(ahead=loop["reference"]).connect("path.ahead", "ahead")
         loop.add(model=feedforward).connect("ahead.angles", "model").connect("model", "pid.feedforward")
     elif feedforward == "exact":
         dynamics = DeltaInverseDynamics(**robot.shared_with(DeltaInverseDynamics), period=PERIOD)
-        loop.add(motion=CentralDifferences(period=PERIOD), dynamics=dynamics).connect("ahead.angles", "motion")
-        loop.connect("motion.value", "dynamics.angles").connect("motion.speed", "dynamics.speeds")
+        loop.add(motion=CentralDifferences(period=PERIOD), dynamics=dynamics)
+        # The differences delay their input by the preview, so one inverse kinematics serves them and the PID.
+        loop.disconnect("reference.position").connect("path.ahead", "reference").connect("reference.angles", "motion")
+        loop.disconnect("pid.setpoint").connect("motion.value", "pid.setpoint", "dynamics.angles")
+        loop.connect("motion.speed", "dynamics.speeds")
         loop.connect("motion.acceleration", "dynamics.accelerations").connect("dynamics.torques", "pid.feedforward")
     else:
         raise tl.ModelError(f"feedforward is {feedforward!r}, but must be an inverse model, 'exact' or 'none'.")

@@ -64,7 +64,7 @@ class Narx(Block):
     centres: Table[Array] = Table(doc="the receptors or kernel centres")
     layout: Table[Any] = Table(dtype=np.int64, doc="a polynomial's terms, or a network's layer sizes")
     sigma: Param[float] = Param(1.0, positive=True, doc="the width of the affinity or kernel")
-    code: Table[Any] = Table(dtype=np.int64, derive=lambda model: [KINDS.index(model.kind)], doc="`kind` as data")
+    code: Option[int] = Option(derive=lambda model: KINDS.index(model.kind))
     direct: Option[bool] = Option(derive=_looks_at_present, doc="whether the outputs depend on the present inputs")
     inputs: tuple[Array, ...] = Inputs(lambda m: _ports(Input, m.input_names, m.input_sizes, m.input_units), flat=True)
     outputs: tuple[Array, ...] = Outputs(
@@ -119,7 +119,7 @@ class Narx(Block):
         return Structure(self.taps, self.gains, self.widths, self.offsets, self.scales, self.lower, self.upper)
 
     def regression(self) -> Regression:
-        return Regression(self.code[0], self.weights, self.centres, self.layout, self.sigma)
+        return Regression(self.code, self.weights, self.centres, self.layout, self.sigma)
 
     def output(self, t: float) -> None:
         now, first_output = len(self.past), self.table.shape[1] - len(self.initial)

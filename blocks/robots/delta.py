@@ -95,7 +95,7 @@ class DeltaJacobian(DeltaGeometry):
         pose = pose_at_angles(linkage, load(self.angles))
         self.status = status_of(linkage, pose)
         self.serial = serial_measure(linkage, pose) if pose.exists else 0.0
-        self.parallel = parallel_measure(linkage, pose) if pose.exists else 0.0
+        self.parallel = parallel_measure(linkage, pose)
         if self.parallel < SINGULAR_BELOW:
             self.jacobian = self.last
         else:
@@ -131,7 +131,7 @@ class DeltaInverseDynamics(DeltaMechanism):
         torques = joint_torques(linkage, self.prepared_inertia(), pose, speeds, accelerations, force)
         finite = math.isfinite(torques[0] + torques[1] + torques[2])
         self.status = status_of(linkage, pose)
-        self.holding = not (pose.exists and finite and parallel_measure(linkage, pose) >= SINGULAR_BELOW)
+        self.holding = not (finite and parallel_measure(linkage, pose) >= SINGULAR_BELOW)
         store(self.torques, load(self.last) if self.holding else torques)
 
     def record(self, t: float, node: int) -> None:

@@ -19,13 +19,13 @@ class CentralDifferences(Block):
     count: int = Memory(0)
 
     def output(self, t: float) -> None:
-        span, rows = self.stride * self.period, len(self.past)
+        rate, rows = 1.0 / (self.stride * self.period), 2 * self.stride
         for i in range(len(self.ahead)):
             now = self.past[(self.count + self.stride) % rows, i] if self.count else self.ahead[i]
             before = self.past[self.count % rows, i] if self.count else self.ahead[i]
             self.value[i] = now
-            self.speed[i] = (self.ahead[i] - before) / (2 * span)
-            self.acceleration[i] = (self.ahead[i] - 2 * now + before) / (span * span)
+            self.speed[i] = (self.ahead[i] - before) * (0.5 * rate)
+            self.acceleration[i] = (self.ahead[i] - 2 * now + before) * (rate * rate)
 
     def update(self, t: float) -> None:
         oldest = self.count % len(self.past)

@@ -1,7 +1,7 @@
 """Delta kinematics at one pose: the plain functions behind both the blocks and the array functions.
 
 The origin is the centre of the base and z points down. A joint angle of zero is an arm pointing straight out,
-and a positive one turns it down. Nothing here raises or returns NaN for finite input; a status says what is wrong.
+and a positive one turns it down. Nothing here raises; a status says what is wrong.
 """
 
 import math
@@ -12,10 +12,10 @@ from twinloop.blocks.robots.vectors import (
     Triad,
     Vector,
     add,
+    cofactors,
     combine,
     cross,
     dot,
-    invert,
     multiply,
     scale,
     subtract,
@@ -46,6 +46,8 @@ class Pose(NamedTuple):
     cos: Vector
     sin: Vector
     position: Vector
+    volume: float
+    """The determinant of the rods."""
     exists: bool
 
 
@@ -57,12 +59,10 @@ def solve_leg(linkage: Linkage, leg: int, point: Vector) -> tuple[float, float, 
     square = outward * outward + z * z
     along = (square + sideways * sideways + linkage.arm**2 - linkage.rod**2) * (0.5 / linkage.arm)
     room = square - along * along
-    across = math.sqrt(room if room > 0.0 else 0.0)
+    across = math.sqrt(max(room, 0.0))
     factor = 1.0 / (square + _TINY)
     reaches = (room >= -2 * _ROUNDING * square) & (square < math.inf) & (square > 0.0) & (z > 0.0)
-    if not reaches:
-        return 1.0, 0.0, False
-    return (outward * along + z * across) * factor, (z * along - outward * across) * factor, True
+    return (outward * along + z * across) * factor, (z * along - outward * across) * factor, reaches
 
 
 def pose_at_point(linkage: Linkage, point: Vector) -> Pose:
@@ -71,9 +71,11 @@ def pose_at_point(linkage: Linkage, point: Vector) -> Pose:
     cos1, sin1, second = solve_leg(linkage, 1, point)
     cos2, sin2, third = solve_leg(linkage, 2, point)
     cos, sin = (cos0, cos1, cos2), (sin0, sin1, sin2)
-    below = _signed_volume(_elbows(linkage, cos, sin), point) >= 0.0
+    joints = _elbows(linkage, cos, sin)
+    normal = cross(subtract(joints[1], joints[0]), subtract(joints[2], joints[0]))
+    volume = dot(subtract(point, joints[0]), normal)
     angles = angle_of(cos0, sin0), angle_of(cos1, sin1), angle_of(cos2, sin2)
-    return Pose(angles, cos, sin, point, first & second & third & below)
+    return Pose(angles, cos, sin, point, volume, first & second & third & (volume * normal[2] >= 0.0))
 
 
 def pose_at_angles(linkage: Linkage, angles: Vector) -> Pose:
@@ -86,12 +88,12 @@ def pose_at_angles(linkage: Linkage, angles: Vector) -> Pose:
     e, f = subtract(joints[1], joints[0]), subtract(joints[2], joints[0])
     normal = cross(e, f)
     area = dot(normal, normal)
-    factor = 1.0 / (area + _TINY)
-    centre = scale(cross(subtract(scale(f, dot(e, e)), scale(e, dot(f, f))), normal), 0.5 * factor)
-    room = linkage.rod**2 - dot(centre, centre)
-    depth = math.copysign(math.sqrt(room * factor if room > 0.0 else 0.0), normal[2])
+    bisector = scale(subtract(scale(f, dot(e, e)), scale(e, dot(f, f))), 0.5)
+    room = linkage.rod**2 * area - dot(bisector, bisector)
+    volume = math.copysign(math.sqrt(abs(room)), normal[2])
+    offset = scale(add(cross(bisector, normal), scale(normal, volume)), 1.0 / (area + _TINY))
     exists = (room >= 0.0) & (area > (_ROUNDING * linkage.rod**2) ** 2)
-    return Pose(angles, cos, sin, add(add(joints[0], centre), scale(normal, depth)), exists)
+    return Pose(angles, cos, sin, add(joints[0], offset), volume, exists)
 
 
 def elbows(linkage: Linkage, pose: Pose) -> Triad:
@@ -112,12 +114,12 @@ def levers(linkage: Linkage, pose: Pose) -> Vector:
 
 def platform_velocity(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
     """ṗ = J·q̇."""
-    return combine(invert(rods(linkage, pose)), multiply(levers(linkage, pose), speeds))
+    return _from_rods(linkage, pose, multiply(levers(linkage, pose), speeds))
 
 
 def jacobian_columns(linkage: Linkage, pose: Pose) -> Triad:
     """The platform's velocity for a unit speed of each joint."""
-    inverse, b = invert(rods(linkage, pose)), levers(linkage, pose)
+    inverse, b = cofactors(rods(linkage, pose)), scale(levers(linkage, pose), 1.0 / pose.volume)
     return scale(inverse[0], b[0]), scale(inverse[1], b[1]), scale(inverse[2], b[2])
 
 
@@ -133,7 +135,7 @@ def bends(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
 
 def drift(linkage: Linkage, pose: Pose, speeds: Vector) -> Vector:
     """a₀ in p̈ = J·q̈ + a₀: the platform's acceleration while the joints keep their speeds."""
-    return combine(invert(rods(linkage, pose)), bends(linkage, pose, speeds))
+    return _from_rods(linkage, pose, bends(linkage, pose, speeds))
 
 
 def serial_measure(linkage: Linkage, pose: Pose) -> float:
@@ -144,7 +146,7 @@ def serial_measure(linkage: Linkage, pose: Pose) -> float:
 
 def parallel_measure(linkage: Linkage, pose: Pose) -> float:
     """From 0, with the rods in one plane, to 1, with them at right angles."""
-    return abs(_signed_volume(elbows(linkage, pose), pose.position)) / linkage.rod**3
+    return abs(pose.volume) / linkage.rod**3 if pose.exists else 0.0
 
 
 def joint_margin(linkage: Linkage, angles: Vector) -> float:
@@ -190,7 +192,6 @@ def _along_swing(linkage: Linkage, pose: Pose, outward: Vector, down: float) -> 
     return scale(subtract(scale(pose.cos, down), multiply(pose.sin, outward)), linkage.arm)
 
 
-def _signed_volume(joints: Triad, point: Vector) -> float:
-    """The determinant of the rods, positive when the point is below the plane of the elbows."""
-    normal = cross(subtract(joints[1], joints[0]), subtract(joints[2], joints[0]))
-    return dot(subtract(point, joints[0]), normal) * math.copysign(1.0, normal[2])
+def _from_rods(linkage: Linkage, pose: Pose, products: Vector) -> Vector:
+    """The vector that has these products with the rods."""
+    return combine(cofactors(rods(linkage, pose)), scale(products, 1.0 / pose.volume))

@@ -1,10 +1,11 @@
 """The Delta robot as a plant."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from twinloop.block import smooth
 from twinloop.blocks.robots.dynamics import forward_dynamics, joint_torques
 from twinloop.blocks.robots.geometry import DeltaMechanism
 from twinloop.blocks.robots.kinematics import (
@@ -50,7 +51,7 @@ class DeltaRobot(DeltaMechanism):
         self.require_reach("initial_position")
 
     def holding_torques(self) -> Vector:
-        """G(q) at the initial position: what a controller's integral should start at, so that the robot does not sag."""
+        """G(q) at the initial position: where a controller's integral should start, so that the robot does not sag."""
         linkage = self.linkage()
         pose = pose_at_point(linkage, load(self.initial_position))
         return joint_torques(linkage, self.inertia(), pose, ZERO, ZERO, ZERO)
@@ -68,13 +69,13 @@ class DeltaRobot(DeltaMechanism):
             self.angles[leg] = step * np.rint(self.q[leg] / step) if step > 0.0 else self.q[leg]
         store(self.handle_force, load(self.force))
         if self.in_hand:
-            acceleration = self.accelerations()[1]
+            acceleration = _accelerations(self.mechanics())[1]
             self.handle_force[0] -= self.hand_mass * acceleration[0]
             self.handle_force[1] -= self.hand_mass * acceleration[1]
 
     def derivative(self, t: float, rate: Self) -> None:
         store(rate.q, load(self.speeds))
-        store(rate.speeds, self.accelerations()[0])
+        store(rate.speeds, _accelerations(self.mechanics())[0])
         store(
             rate.lagged,
             scale(subtract(self.clipped(), load(self.lagged)), 1 / self.torque_lag) if self.torque_lag else ZERO,
@@ -96,8 +97,15 @@ class DeltaRobot(DeltaMechanism):
         limit, (first, second, third) = self.torque_limit, load(self.torques)
         return min(max(first, -limit), limit), min(max(second, -limit), limit), min(max(third, -limit), limit)
 
-    def accelerations(self) -> tuple[Vector, Vector]:
-        """Of the joints and of the platform."""
-        linkage, torques = self.prepared_linkage(), load(self.lagged) if self.torque_lag else self.clipped()
-        pose, speeds, force = pose_at_angles(linkage, load(self.q)), load(self.speeds), load(self.force)
-        return forward_dynamics(linkage, self.prepared_inertia(), pose, speeds, torques, force, self.hand_mass)
+    def mechanics(self) -> Any:
+        """What the accelerations follow from. Finding them in a method would look like feedthrough to `position`."""
+        torques = load(self.lagged) if self.torque_lag else self.clipped()
+        loads = torques, load(self.force), self.hand_mass
+        return self.prepared_linkage(), self.prepared_inertia(), load(self.q), load(self.speeds), loads
+
+
+@smooth
+def _accelerations(mechanics: Any) -> tuple[Vector, Vector]:
+    """Of the joints and of the platform."""
+    linkage, inertia, q, speeds, (torques, force, hand_mass) = mechanics
+    return forward_dynamics(linkage, inertia, pose_at_angles(linkage, q), speeds, torques, force, hand_mass)

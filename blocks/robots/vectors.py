@@ -52,17 +52,14 @@ def project(rows: Triad, a: Vector) -> Vector:
     return dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)
 
 
-def invert(rows: Triad) -> Triad:
-    """The columns of the inverse of the matrix with these rows; zeros if it has none."""
-    first = cross(rows[1], rows[2])
-    determinant = dot(rows[0], first)
-    factor = 1.0 / determinant if abs(determinant) > 1e-300 else 0.0
-    return scale(first, factor), scale(cross(rows[2], rows[0]), factor), scale(cross(rows[0], rows[1]), factor)
+def cofactors(rows: Triad) -> Triad:
+    """The columns of the inverse of the matrix with these rows, times its determinant."""
+    return cross(rows[1], rows[2]), cross(rows[2], rows[0]), cross(rows[0], rows[1])
 
 
 def solve_symmetric(diagonal: Vector, opposite: Vector, right: Vector) -> Vector:
     """Solve a positive definite system. `opposite[i]` is the entry whose row and column are both other than i."""
     (a, b, c), (d, e, f) = diagonal, opposite
     xy, xz, yz = d * e - c * f, d * f - b * e, e * f - a * d
-    cofactors = (b * c - d * d, xy, xz), (xy, a * c - e * e, yz), (xz, yz, a * b - f * f)
-    return scale(project(cofactors, right), 1.0 / dot((a, f, e), cofactors[0]))
+    adjugate = (b * c - d * d, xy, xz), (xy, a * c - e * e, yz), (xz, yz, a * b - f * f)
+    return scale(project(adjugate, right), 1.0 / dot((a, f, e), adjugate[0]))

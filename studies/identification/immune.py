@@ -52,7 +52,7 @@ class Winner(Method):
     def __post_init__(self) -> None:
         check_count("Winner.antibodies", self.antibodies, 1, MOST_ANTIBODIES)
         check_count("Winner.epochs", self.epochs, 1, 10_000)
-        check_positive(self, "sigma", "tolerance", "receptor_rate", "shape_rate", "suppression", "rows")
+        check_positive(self, "sigma", "tolerance", "receptor_rate", "shape_rate", "suppression")
 
     def candidates(self, problem: Problem, random: np.random.Generator) -> Iterator[Regression]:
         x, y = problem.rows(self.rows)
@@ -131,7 +131,7 @@ class Blend(Method):
     def __post_init__(self) -> None:
         check_count("Blend.antibodies", self.antibodies, 1, MOST_ANTIBODIES)
         check_count("Blend.generations", self.generations, 1, 10_000)
-        check_positive(self, "sigma", "crowding", "mutation", "ridge", "rows")
+        check_positive(self, "sigma", "crowding", "mutation", "ridge")
 
     def candidates(self, problem: Problem, random: np.random.Generator) -> Iterator[Regression]:
         x, y = problem.rows(self.rows)

@@ -72,7 +72,7 @@ class LsSvm(Method):
 
     def __post_init__(self) -> None:
         check_count("LsSvm.landmarks", self.landmarks, 1, MOST_LANDMARKS)
-        check_positive(self, "sigmas", "gammas", "rows")
+        check_positive(self, "sigmas", "gammas")
 
     def candidates(self, problem: Problem, random: np.random.Generator) -> Iterator[Regression]:
         x, y = problem.rows(self.rows)
@@ -99,7 +99,7 @@ class Neural(Method):
     rows: int = MOST_ROWS
 
     def __post_init__(self) -> None:
-        check_positive(self, "epochs", "penalty", "rows")
+        check_positive(self, "epochs", "penalty")
         check_count("Neural.starts", self.starts, 1, 1000)
         check_count("Neural.refinement", self.refinement, 0, 10_000)
         for width in np.atleast_1d(self.hidden).tolist():

@@ -81,7 +81,7 @@ class Polynomial(_SumOfTerms):
         if self.affine:
             alone = (everything < count).sum(axis=1) == 1
             everything = everything[alone | ~np.isin(everything, problem.input_regressors).any(axis=1)]
-        few_x, few_y = problem.rows(max(_SEARCH_ENTRIES // size, 1000))
+        few_x, few_y = problem.rows(max(min(_SEARCH_ENTRIES // size, len(x)), 1000))
         terms = everything[_forward_selection(_columns(few_x, everything), few_y, self.terms or self.most_terms)]
         if self.terms:
             yield problem.refined(next(_nested_fits(x, y, terms, [len(terms)])), self.refinement)

@@ -8,7 +8,8 @@ from twinloop.blocks.identified.regressions import Regression, scratch_needed
 from twinloop.errors import ModelError, SimulationError
 from twinloop.fields import Array
 from twinloop.solvers import compile_function
-from twinloop.studies.identification.recordings import Ports, Recording
+from twinloop.studies.identification.lags import check_count
+from twinloop.studies.identification.recordings import MOST_SAMPLES, Ports, Recording
 
 
 @compile_function
@@ -61,11 +62,10 @@ def _predictions(model: Narx, recording: Recording, start: int | None, *, free: 
     # Writable copies have the types that the search has compiled for already.
     structure = Structure(*map(np.array, model.structure()))
     weights, centres, layout = map(np.array, (model.weights, model.centres, model.layout))
-    regression = Regression(int(model.code[0]), weights, centres, layout, model.sigma)
+    regression = Regression(model.code, weights, centres, layout, model.sigma)
     depth = depth_of(structure)
     start = depth if start is None else start
-    if start < depth:
-        raise ModelError(f"The model looks {depth} samples back, so start must be at least that, not {start}.")
+    check_count(f"For a model that looks {depth} samples back, start", start, depth, MOST_SAMPLES)
     if len(recording) <= start:
         raise ModelError(f"The record has {len(recording)} samples, but {start} only set the state. Use a longer one.")
     predicted = run_table(structure, regression, recording.table, start, free=free)

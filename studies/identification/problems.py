@@ -11,7 +11,7 @@ from twinloop.blocks.identified.regressions import Regression
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.solvers import compile_function
-from twinloop.studies.identification.lags import Regressors
+from twinloop.studies.identification.lags import Regressors, check_count
 from twinloop.studies.identification.prediction import run_table
 from twinloop.studies.identification.recordings import Recording
 from twinloop.studies.learning.marquardt import levenberg_marquardt
@@ -55,7 +55,7 @@ class Problem:
         if len(rows) <= count + 1:
             raise ModelError(
                 f"The training data gives {len(rows)} rows, too few for {count} regressors ({regressors}). "
-                "Record for longer, or use fewer lags."
+                "Record for longer, use fewer lags, or widen any limits."
             )
         self.structure: Structure = (
             like.structure if like else raw._replace(offsets=rows.mean(axis=0), scales=_deviations(rows))
@@ -68,6 +68,7 @@ class Problem:
 
     def rows(self, most: int = _MOST_ROWS) -> tuple[Array, Array]:
         """The standardised regressors and targets of at most so many samples, spread over the training records."""
+        check_count("rows", most, 10, _MOST_ROWS)
         rows, count = self._rows[_spread_out(len(self._rows), most)], len(self.structure.widths)
         return np.ascontiguousarray(rows[:, :count]), np.ascontiguousarray(rows[:, count:])
 

@@ -13,7 +13,7 @@ from twinloop.blocks.identified.regressions import KINDS, Regression
 from twinloop.errors import ModelError, suggest
 from twinloop.fields import Array
 from twinloop.studies.identification.immune import Blend, Winner
-from twinloop.studies.identification.lags import Lags, Motion, Regressors
+from twinloop.studies.identification.lags import Lags, Motion, Regressors, check_count
 from twinloop.studies.identification.methods import LsSvm, Method, Neural
 from twinloop.studies.identification.polynomials import Linear, Polynomial
 from twinloop.studies.identification.problems import Problem
@@ -27,6 +27,8 @@ USUAL_METHODS = ("linear", "polynomial", "blend")
 USUAL_LAGS = (Lags(1, 1), Lags(2, 2), Lags(2, 2, form="integrating"), Lags(3, 3), Lags(5, 5), Lags(8, 8))
 _CLEARLY_BETTER = 0.98
 _EXACT = 1e-9
+_DIRECT, _FAR_BETTER = Lags(2, 3, delay=0), 0.5
+"""Tried last by default. A model that sees the present input can close an algebraic loop, so it must earn its place."""
 
 
 class Trial(NamedTuple):
@@ -72,6 +74,7 @@ def identify(
     replaces an earlier one only if it is 2% better, so list the simpler first. `limits` are where the outputs
     saturate. `progress` is called with the share of the trials that is done.
     """
+    check_count("The seed", seed, 0, 2**63)
     everything, splits = partition(train, validation)
     first, methods = everything[0], [_method(each) for each in listed(method, "method")]
     choices = _usual_lags(splits[0]) if lags is None else listed(lags, "lags")
@@ -87,7 +90,10 @@ def identify(
             trials.append(
                 Trial(each.name, regressors, error, _block(each, problem, found, everything) if all(found) else None)
             )
-            if all(found) and (best is None or error + _EXACT < _CLEARLY_BETTER * best[0].error):
+            share = (
+                _FAR_BETTER if regressors is _DIRECT and best and best[0].regressors is not _DIRECT else _CLEARLY_BETTER
+            )
+            if all(found) and (best is None or error + _EXACT < share * best[0].error):
                 best = trials[-1], each, problem, found
             if progress:
                 progress(len(trials) / len(choices) / len(methods))
@@ -123,7 +129,9 @@ def identify_inverse(
 def _usual_lags(split: Split) -> list[Lags]:
     """Those that the records have room for."""
     columns, shortest = split.train[0].table.shape[1], min(map(len, split.train + split.validation))
-    return [each for each in USUAL_LAGS if each.outputs * columns <= min(shortest / 4, 40)] or [USUAL_LAGS[0]]
+    return [each for each in (*USUAL_LAGS, _DIRECT) if each.outputs * columns <= min(shortest / 4, 40)] or [
+        USUAL_LAGS[0]
+    ]
 
 
 def _method(given: str | Method) -> Method:

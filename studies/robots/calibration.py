@@ -60,5 +60,5 @@ def _rod_errors(q: Array, p: Array, linkage: Linkage) -> Array:
 
 
 def pose_of_rows(angles: Any, points: Any) -> Pose:
-    """Many poses as one whose numbers are arrays, on which the branch-free kinematic functions work as they are."""
-    return Pose(angles.T, np.cos(angles.T), np.sin(angles.T), points.T, True)
+    """Many poses as one whose numbers are arrays, for finding elbows and rods."""
+    return Pose(angles.T, np.cos(angles.T), np.sin(angles.T), points.T, np.nan, True)

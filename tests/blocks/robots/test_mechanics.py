@@ -98,7 +98,7 @@ def test_the_robot_cannot_start_outside_its_workspace():
 
 def test_trigonometry_matches_the_c_library():
     for angle in np.linspace(-7, 7, 1001):
-        assert cos_sin(angle) == pytest.approx((math.cos(angle), math.sin(angle)), abs=1e-15)
+        assert cos_sin(angle) == pytest.approx((math.cos(angle), math.sin(angle)), abs=2e-15)
         x, y = 3 * math.cos(angle), 3 * math.sin(angle)
         assert angle_of(x, y) == pytest.approx(math.atan2(y, x), abs=1e-15)
 

@@ -74,6 +74,12 @@ def test_each_method_keeps_two_outputs_apart(method):
     assert errors.max() < (0.8 if method.name == "winner" else 0.2)
 
 
+def test_the_default_search_looks_at_the_present_input_only_if_the_plant_does():
+    record = recorded(rational, 0, 300)
+    static = Recording(record.inputs, record.inputs**2, 0.1)
+    assert [identify(each, method=Polynomial(refinement=0)).model.direct for each in (record, static)] == [False, True]
+
+
 def test_a_free_run_sees_no_measured_output_after_its_start():
     record = recorded(rational, 0, 300)
     model = identify(record, method="linear").model
