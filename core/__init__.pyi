@@ -39,7 +39,17 @@ from .solvers.simulation import Simulation as Simulation
 from .solvers.simulation import simulate as simulate
 from .studies.calibration import fit as fit
 from .studies.calibration import sample_posterior as sample_posterior
+from .studies.hysteresis import fit_hysteresis as fit_hysteresis
+from .studies.identification import identify as identify
+from .studies.sweeps import PlusMinus as PlusMinus
+from .studies.sweeps import Study as Study
+from .studies.sweeps import compare as compare
+from .studies.sweeps import grid as grid
+from .studies.sweeps import morris as morris
+from .studies.sweeps import sobol as sobol
 from .studies.sweeps import sweep as sweep
+from .studies.sweeps import tune as tune
+from .studies.sweeps import worst_case as worst_case
 from .ticks import reached as reached
 
 __version__: str

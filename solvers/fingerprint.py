@@ -114,8 +114,9 @@ class Fingerprint:
         elif (callable(value) or isinstance(value, types.ModuleType)) and self._is_builtin(value):
             add((getattr(value, "__module__", ""), value.__name__))
         elif isinstance(value, types.ModuleType | type):
-            add((value.__name__, getattr(value, "_fields", ())))
-            for name in names:
+            members = getattr(value, "_fields", ())  # Of a NamedTuple.
+            add((value.__name__, members, getattr(value, "_field_defaults", ())))
+            for name in (each for each in names if not (members and (each in members or hasattr(tuple, each)))):
                 if self._first(value, name) and not isinstance(getattr(value, name, _MISSING), Field):
                     self._attribute(value, name, names)
         else:

@@ -10,8 +10,11 @@ import pytest
 from scipy.special import erf
 
 import twinloop as tl
+from twinloop import blocks
+from twinloop.block import METHODS
 from twinloop.blocks import Constant, Integrator, Sine
 from twinloop.solvers import RK4, CFunction, compile_function
+from twinloop.solvers.fingerprint import Fingerprint
 
 OFFSET = 1.0
 TABLE = np.array([0.0, 10.0])
@@ -320,3 +323,16 @@ def test_changing_a_parameter_links_nothing(monkeypatch):
     tl.simulate(scenario, 0.25)
     monkeypatch.setattr("twinloop.solvers.compiler.link._build", None)
     assert tl.simulate(tl.Scenario(other=Sine(amplitude=3)), 0.25).final["other.y"] == pytest.approx(3)
+
+
+def test_every_stock_method_can_be_cached():
+    classes = [each for each in vars(blocks).values() if isinstance(each, type) and issubclass(each, tl.Block)]
+    methods = [
+        (each, name)
+        for each in classes
+        if not each.python
+        for name in METHODS.keys() - {"open", "close"}
+        if hasattr(each, name)
+    ]
+    assert len(methods) > 200
+    assert [(each, name) for each, name in methods if not Fingerprint(getattr(each, name), each).cacheable] == []
