@@ -102,6 +102,7 @@ def run(job: Job) -> dict[str, Any]:
     gain.set_ylabel("magnitude [N/m]")
     phase.set(xlabel="frequency [Hz]", ylabel="phase [deg]")
     phase.tick_params(axis="x", which="minor", labelbottom=False)
+    phase.set_xticks([0.2, 0.5, 1, 2, 5], ["0.2", "0.5", "1", "2", "5"])
     legend(gain)
     job.save_plot(figure, "arm_response")
 
