@@ -1,16 +1,18 @@
 """Whole records of inputs and targets, evenly sampled, from runs, measured files or arrays."""
 
+import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from twinloop.errors import ModelError, suggest
+from twinloop.errors import FileError, ModelError, suggest
 from twinloop.fields import Array
 from twinloop.results.measured import Measurements, read
 from twinloop.results.run import Run
+from twinloop.results.run_files import load_run
 from twinloop.signals import Signal
 from twinloop.studies.learning.samples import as_rows
 
@@ -28,7 +30,7 @@ class Record(NamedTuple):
 
 
 def read_records(
-    sources: Sequence[Any], inputs: Columns, targets: Columns, *, period: float | None = None, begin: float = 0.0
+    sources: Any, inputs: Columns, targets: Columns, *, period: float | None = None, begin: float = 0.0
 ) -> list[Record]:
     """A record from each run, file, `Measurements`, or mapping of names to signals or arrays.
 
@@ -45,24 +47,28 @@ def read_records(
         raise ModelError("Name at least one input and one target.")
     names, wanted = map(list, zip(*ins, *outs, strict=True))
     records = []
-    for number, source in enumerate(sources if isinstance(sources, Sequence) and not _is_path(sources) else [sources]):
-        source = read(source) if _is_path(source) else source
+    several = isinstance(sources, Iterable) and not isinstance(sources, str | Run | Measurements | Mapping)
+    for number, given in enumerate(sources if several and not hasattr(sources, "columns") else [sources]):
+        source = _opened(given) if isinstance(given, str | os.PathLike) else given
         try:
             signals, timed = _signals(source, names)
             wanted = [unit or signal.unit for unit, signal in zip(wanted, signals, strict=True)]
             signals = [each.to(unit) if each.unit else each for each, unit in zip(signals, wanted, strict=True)]
             if timed and period is None:
-                period = float(f"{max(np.median(np.diff(each.time)) for each in signals):.9g}")
+                period = float(f"{max(np.median(np.diff(np.unique(each.time))) for each in signals):.9g}")
             columns = _sampled(signals, period, begin) if timed and period else _row_by_row(signals, period, begin)
         except ModelError as error:
-            where = source.path if isinstance(source, Measurements) else f"record {number}"
+            where = given if given is not source else getattr(source, "path", f"record {number}")
             raise ModelError(f"In {where}: {error}") from None
         records.append(Record(np.column_stack(columns[: len(ins)]), np.column_stack(columns[len(ins) :]), period))
     return records
 
 
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
+def _opened(path: str | os.PathLike[str]) -> Run | Measurements:
+    """A log is loaded as a run, since only a run knows which signals are held between their samples."""
+    with contextlib.suppress(FileError):
+        return load_run(path)
+    return read(path)
 
 
 def _with_units(columns: Columns) -> list[tuple[str, str]]:
@@ -75,9 +81,11 @@ def _signals(source: Any, names: list[str]) -> tuple[list[Signal], bool]:
     """The named columns, all finite, and whether their times are seconds and not row numbers."""
     if isinstance(source, Measurements):
         for name in names:
-            as_rows(source.values(name), f"column {name!r}")
+            count = len(as_rows(source.values(name), f"column {name!r}"))
+            if source.timed(name) and (untimed := count - len(source[name])):
+                raise ModelError(f"the time is missing in {untimed} of the rows. Remove or fill those rows.")
         if all(map(source.timed, names)):
-            return _long_enough(source.aligned(*names), names), True
+            return _signals({name: source[name] for name in names}, names)
         found = [Signal(np.arange(len(each := source.values(name))), each, source.unit(name)) for name in names]
         return _long_enough(found, names), False
     if not isinstance(source, Run | Mapping) and not hasattr(source, "columns"):
@@ -89,7 +97,9 @@ def _signals(source: Any, names: list[str]) -> tuple[list[Signal], bool]:
         column = source[name]
         rows = as_rows(column.values if isinstance(column, Signal) else column, repr(name))
         if timed and not np.all(np.diff(column.time) >= 0):
-            raise ModelError(f"the times of {name!r} do not rise. Sort them.")
+            raise ModelError(
+                f"the times of {name!r} go back. Sort the rows, or split the record where its clock restarts."
+            )
         if isinstance(column, Signal) and not timed:
             raise ModelError(f"{name!r} has times, but another column has none. Give all as signals or all as arrays.")
         found.append(column if timed else Signal(np.arange(len(rows)), rows))
@@ -98,7 +108,7 @@ def _signals(source: Any, names: list[str]) -> tuple[list[Signal], bool]:
 
 def _long_enough(signals: list[Signal], names: list[str]) -> list[Signal]:
     for signal, name in zip(signals, names, strict=True):
-        if len(signal) < 2:
+        if len(signal) < 2 or signal.time[0] == signal.time[-1]:
             raise ModelError(f"{name!r} has fewer than two samples. Give a longer record.")
     return signals
 

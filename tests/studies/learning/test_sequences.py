@@ -110,9 +110,16 @@ def test_signals_are_sampled_in_the_first_sources_units():
     assert second.inputs == pytest.approx(1000 * first.inputs)
 
 
-def test_a_gap_in_a_file_is_named(tmp_path):
-    (tmp_path / "gap.csv").write_text("time,u,y\n0,1,2\n1,2,\n2,3,4\n")
-    with pytest.raises(tl.ModelError, match=r"gap.csv: column 'y' holds NaN in row 1"):
+def test_a_saved_run_keeps_its_held_signals_held(tmp_path):
+    run = tl.simulate(tl.Scenario(step=Step(time=1.0, period=1.0)), 2.0, compiled=False)
+    (record,) = read_records(run.save(tmp_path / "run.h5"), "step.y", "step.y", period=0.5)
+    assert list(record.inputs.ravel()) == [0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("row", "text"), [("1,2,", "column 'y' holds NaN in row 1"), (",2,3", "the time is missing")])
+def test_a_gap_in_a_file_is_named(tmp_path, row, text):
+    (tmp_path / "gap.csv").write_text(f"time,u,y\n0,1,2\n{row}\n2,3,4\n")
+    with pytest.raises(tl.ModelError, match=f"gap.csv: {text}"):
         read_records(tmp_path / "gap.csv", "u", "y")
 
 
