@@ -53,6 +53,8 @@ class Rig(NamedTuple):
     """The least and the greatest reference."""
     cycle: float
     """The seconds that the rates of the references are counted in."""
+    margin: dict[str, list[float]]
+    """The plant and a livelier one. Gains tuned on the first alone sit at the edge of stability."""
 
 
 class Waves(NamedTuple):
@@ -64,8 +66,30 @@ class Waves(NamedTuple):
 
 
 RIGS = {
-    "sma": Rig(beam, BEAM_PERIOD, "degC", (25.0, 100.0), (35.0, 85.0), "percent", 0.1, (10.0, 90.0), 40.0),
-    "msma": Rig(msma, MSMA_PERIOD, "A", (0.0, 8.0), (0.5, 6.0), "um", 0.5, (30.0, 380.0), 2.0),
+    "sma": Rig(
+        beam,
+        BEAM_PERIOD,
+        "degC",
+        (25.0, 100.0),
+        (35.0, 85.0),
+        "percent",
+        0.1,
+        (10.0, 90.0),
+        40.0,
+        {"plant.beam.width": [3.0, 2.5]},
+    ),
+    "msma": Rig(
+        msma,
+        MSMA_PERIOD,
+        "A",
+        (0.0, 8.0),
+        (0.5, 6.0),
+        "um",
+        0.5,
+        (30.0, 380.0),
+        2.0,
+        {"plant.actuator.stroke": [450e-6, 520e-6]},
+    ),
 }
 TUNING = Waves((0.6, 0.4), (1.0, 2.7), 2)
 SCORING = Waves((0.5, 0.3, 0.2), (1.2, 2.1, 3.3), 4)
@@ -112,7 +136,8 @@ def tuned(rig: Rig, inverse: Inverse | None, job: Job) -> dict[str, float]:
     }
     first = {path: float(np.sqrt(low * high)) for path, (low, high) in gains.items()}
     closed, until = loop(rig, TUNING, inverse).with_params(first), TUNING.cycles * rig.cycle
-    return tune(closed, until, gains=gains, cost="error.y", candidates=100 if job.quick else 300, seed=job.seed).params
+    search: dict[str, Any] = {"candidates": 160 if job.quick else 300, "seed": job.seed}
+    return tune(closed, until, gains=gains, cost="error.y", vary=rig.margin, **search).params
 
 
 def learnt(rig: Rig, seed: int) -> Inverse:

@@ -23,7 +23,7 @@ def swell(time: tl.Array, frequency: float) -> tl.Array:
     return 0.5 * (1.0 - np.cos(2.0 * np.pi * frequency * time))
 
 
-TIME: tl.Array = np.arange(round(UNTIL / PERIOD)) * PERIOD
+TIME = np.arange(round(UNTIL / PERIOD), dtype=np.float64) * PERIOD
 CASES = {  # The current in A, the load in kg, and the paper's RMSE in µm for KP and for the LS-SVM.
     "1 Hz": (5 * swell(TIME, 1), 0.0, 1.0898, 0.7368),
     "10 Hz": (5 * swell(TIME, 10), 0.0, 6.0826, 3.9087),
