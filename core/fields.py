@@ -204,15 +204,17 @@ def Input(
     default: Any = REQUIRED,
     group: str = "",
     absolute: bool = False,
+    finite: bool = True,
     doc: str = "",
     init: Literal[False] = False,
 ) -> Any:
     """An input port. With a `default` it may stay unwired; of a `group`, exactly one is wired.
 
     A generic input that is `absolute` takes degC and degF in kelvin, as sums and products must.
+    A caller may set it to NaN or infinity only if `finite` is False.
     """
     default = 0 if group and default is REQUIRED else default
-    return Field(Kind.INPUT, default, unit, shape, dtype, doc, group=group, absolute=absolute)
+    return Field(Kind.INPUT, default, unit, shape, dtype, doc, group=group, absolute=absolute, finite=finite)
 
 
 def Output(

@@ -4,7 +4,9 @@ The model is x ← A·x + B·u + w and y = C·x + v, where the estimated constan
 at a hit is linear in θ: the estimate (x, w, v), the last command, and the setpoint at each step.
 """
 
+import contextlib
 import functools
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +36,6 @@ def design_of(block: Any) -> Design:
 
 @functools.lru_cache(maxsize=16)
 def _design(arrays: tuple[tuple[tuple[int, ...], bytes], ...], horizon: int, preview: bool) -> Design:
-    from types import SimpleNamespace
-
     from scipy.linalg import solve_triangular
 
     given = SimpleNamespace(
@@ -82,10 +82,12 @@ def _design(arrays: tuple[tuple[tuple[int, ...], bytes], ...], horizon: int, pre
 def _riccati(a: Array, b: Array, q: Array, r: Array, trouble: str, cross: Array | None = None) -> Array:
     from scipy.linalg import solve_discrete_are
 
-    try:
-        return np.asarray(solve_discrete_are(a, b, q, r, s=cross))
-    except (np.linalg.LinAlgError, ValueError):
-        raise ValueError(f"the model has a mode that does not decay and that {trouble}. Remove that state.") from None
+    with contextlib.suppress(np.linalg.LinAlgError, ValueError):
+        cost = np.asarray(solve_discrete_are(a, b, q, r, s=cross))
+        gain = np.linalg.solve(r + b.T @ cost @ b, b.T @ cost @ a + (0.0 if cross is None else cross.T))
+        if np.abs(np.linalg.eigvals(a - b @ gain)).max() < 1.0 + 1e-9:
+            return cost
+    raise ValueError(f"the model has a mode that does not decay and that {trouble}. Remove that state.")
 
 
 def _terminal_root(a: Array, b: Array, stage: Array, inputs: Array, moves: Array) -> Array:

@@ -57,7 +57,7 @@ class KalmanFilter(Block):
     )
 
     command: Array = Input(shape="input_count", default=0.0)
-    measurement: Array = Input(shape="output_count")
+    measurement: Array = Input(shape="output_count", finite=False)
     state: Array = Output(shape="state_count")
     deviation: Array = Output(shape="state_count", doc="the standard deviation of each state's error")
     y: Array = Output(shape="output_count", doc="C·state + D·command")

@@ -32,7 +32,8 @@ class LinearMpc(Predictive):
 
     x̄ and ū are where the model rests at the setpoint, and LQR's cost stands for all that follows the horizon. Weights
     are numbers, diagonals or matrices. Wire `measurement` to use its own observer, or `state`. Either way it estimates
-    constant disturbances, so no steady offset remains. At t = 0 it takes x to be 0 and the last command to be
+    constant disturbances, so no steady offset remains, and skips readings that are NaN.
+    At t = 0 it takes x to be 0 and the last command to be
     `initial_command`.
     """
 
@@ -65,8 +66,8 @@ class LinearMpc(Predictive):
     observer: Table[Array] = Table(derive=lambda s: design_of(s).observer)
     largest_weight: Table[Array] = Table(derive=lambda s: np.array([design_of(s).largest_weight]))
 
-    measurement: Array = Input("{limit_unit}", shape="limit_count", group="feedback", doc="NaN where it is missing")
-    state: Array = Input(shape="state_count", group="feedback")
+    measurement: Array = Input("{limit_unit}", shape="limit_count", group="feedback", finite=False)
+    state: Array = Input(shape="state_count", group="feedback", finite=False)
     by_state: bool = Wired("state")
     setpoints: tuple[Array] = Inputs(
         lambda s: {"setpoint": setpoint_port("setpoint", s.preview, (s.limit_count,), "{limit_unit}")}, flat=True

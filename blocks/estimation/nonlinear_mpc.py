@@ -56,7 +56,8 @@ class NonlinearMpc(PlantObserver, Predictive):
     """Minimises Σ output_weight·(y − setpoint)² + move_weight·Δu² over the horizon, by simulating `plant`.
 
     y is the `measured` outputs. An extended Kalman filter corrects the `estimated` fields, and an offset on each
-    reading so that no steady error remains. Each hit takes at most `rounds` Gauss–Newton steps, so its work is bounded.
+    reading so that a stable plant has no steady error.
+    Each hit takes at most `rounds` Gauss–Newton steps, so its work is bounded.
     At t = 0 the model is where the plant starts, and the last command is `initial_command`.
     """
 
@@ -67,7 +68,7 @@ class NonlinearMpc(PlantObserver, Predictive):
     offset_rate: Param[float] = Param(
         0.3, bounds=(0.0, math.inf), doc="how far each offset wanders in a period, in deviations of its reading"
     )
-    process_noise = 1e-6  # type: ignore[assignment]
+    process_noise = 1e-8  # type: ignore[assignment]
     measurement_noise = 1e-6  # type: ignore[assignment]
     initial_covariance = 1e-6  # type: ignore[assignment]
 

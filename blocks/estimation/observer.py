@@ -83,7 +83,7 @@ def _covariance(block: Any, name: str, of_offsets: float) -> Array:
 
 def _measurements(block: Any) -> dict[str, Field]:
     ports = port_names("measurement", block.measured_ports())
-    return {name: Input(port.unit, shape=port.shape) for name, port in ports.items()}
+    return {name: Input(port.unit, shape=port.shape, finite=False) for name, port in ports.items()}
 
 
 def _joint_size(block: Any) -> int:

@@ -47,7 +47,7 @@ def check_sizes(block: Any) -> None:
 def setpoint_port(name: str, preview: bool, shape: Shape, unit: str) -> Field:
     """With preview it has a row for each period ahead, as many as its wire brings."""
     rows = (f"{name}_rows",) if preview else ()
-    return Input(unit, shape=(*rows, *(shape if math.prod(shape) > 1 else ())) or (1,))
+    return Input(unit, shape=(*rows, *(shape if math.prod(shape) > 1 else ())) or (1,), finite=False)
 
 
 def setpoint_at(port: Array, width: int, ahead: int, element: int) -> float:
