@@ -1,5 +1,6 @@
 """The reference workloads, built from separate blocks."""
 
+import itertools
 from typing import Self
 
 import twinloop as tl
@@ -69,6 +70,6 @@ def lag_chain(lag: type[tl.Block] = Lag, count: int = LAGS) -> tl.Scenario:
     """W2: a unit step through lags in series, of which the last is `last`."""
     names = ["step", *(f"lag{index}" for index in range(count - 1)), "last"]
     chain = tl.Scenario(step=Constant(value=1.0), **{name: lag(time_constant=TAU) for name in names[1:]})
-    for source, target in zip(names, names[1:], strict=False):
+    for source, target in itertools.pairwise(names):
         chain.connect(source, target)
     return chain
