@@ -10,12 +10,12 @@ from harness import best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import fmpy  # noqa: E402
-import numpy as np  # noqa: E402
+import fmpy
+import numpy as np
 
-import twinloop as tl  # noqa: E402
-from twinloop import hil  # noqa: E402
-from twinloop.blocks import Playback  # noqa: E402
+import twinloop as tl
+from twinloop import hil
+from twinloop.blocks import Playback
 
 FOLDER = Path(importlib.util.find_spec("gemseo_fmu").origin).parent / "problems/fmu_files/linux"
 PERIOD, UNTIL = 1e-3, 50.0

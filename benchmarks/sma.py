@@ -6,11 +6,11 @@ from harness import SHARED, best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import numpy as np  # noqa: E402
+import numpy as np
 
-import twinloop as tl  # noqa: E402
-from twinloop.blocks import Playback, SmaBendingActuator  # noqa: E402
-from twinloop.scenarios import sma_antagonist, sma_bending, sma_bias_spring  # noqa: E402
+import twinloop as tl
+from twinloop.blocks import Playback, SmaBendingActuator
+from twinloop.scenarios import sma_antagonist, sma_bending, sma_bias_spring
 
 
 def gold_replay(tau: float, column: str) -> None:
