@@ -13,15 +13,15 @@ from harness import best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
-import control  # noqa: E402
-import daqp  # noqa: E402
-import numpy as np  # noqa: E402
-import osqp  # noqa: E402
-from scipy import linalg, sparse  # noqa: E402
+import control
+import daqp
+import numpy as np
+import osqp
+from scipy import linalg, sparse
 
-import twinloop as tl  # noqa: E402
-from twinloop.blocks import DiscreteStateSpace, LinearMpc, Playback  # noqa: E402
-from twinloop.scenarios import sma_mpc  # noqa: E402
+import twinloop as tl
+from twinloop.blocks import DiscreteStateSpace, LinearMpc, Playback
+from twinloop.scenarios import sma_mpc
 
 PERIOD, HORIZON, STEPS, LIMIT, EFFORT = 0.1, 20, 2000, 0.5, 0.01
 # A force on one of two masses that a spring joins; the other mass's position is the output.

@@ -9,7 +9,7 @@ import numpy as np
 
 warnings.simplefilter("ignore")
 
-import do_mpc  # noqa: E402
+import do_mpc
 
 given = json.load(sys.stdin)
 A, B, stage, terminal, rests = (np.array(given[name]) for name in ("A", "B", "stage", "terminal", "rests"))

@@ -17,7 +17,7 @@ UNTIL = REST + sma_bending.UNTIL
 PERIOD, MPC_PERIOD, HORIZON = 0.01, 0.05, 30
 MOST_POWER = 5.8
 """In watts: 6 V across the cold wire."""
-TEMPERATURE_LIMIT = 380.0
+TEMPERATURE_LIMIT = 355.0
 MARGIN = 2.0
 """The controller only has an estimate of the temperature, so it aims this many kelvin below the limit."""
 NOISE = np.radians(0.2)

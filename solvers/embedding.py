@@ -190,7 +190,7 @@ class PlantMap:
         hits = 1 / self._embedding.period + sum(1 / float(timing.period) for timing in model.plan.clocks)
         room[:_HEADER] = (
             *(model.words[name] for name in _CONTROLS),
-            *(ctypes.cast(machine.entries[name], ctypes.c_void_p).value for name in ("run", "prepare")),  # type: ignore[arg-type]
+            *(ctypes.cast(machine.entries[name], ctypes.c_void_p).value or 0 for name in ("run", "prepare")),  # type: ignore[arg-type]
             max(int(model.tick_rate / hits), 1),
         )
         image = room[_HEADER:]

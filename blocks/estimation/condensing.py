@@ -30,7 +30,7 @@ class Design(NamedTuple):
 
 def design_of(block: Any) -> Design:
     """The design for a block's settings, which is only worked out once."""
-    arrays = tuple((np.shape(each), np.asarray(each, float).tobytes()) for each in map(vars(block).get, _SETTINGS))  # type: ignore[arg-type]
+    arrays = tuple((np.shape(each), np.asarray(each, float).tobytes()) for each in map(vars(block).get, _SETTINGS))
     return _design(arrays, block.horizon, block.preview)
 
 

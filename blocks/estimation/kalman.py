@@ -90,7 +90,7 @@ class KalmanFilter(Block):
         n, p = len(self.predicted), len(self.measurement)
         self.factor = self.covariance
         cholesky(self.factor)
-        self.spread = 0.0
+        self.spread.fill(0.0)
         for i in range(n):
             self.mean[i] = self.predicted[i]
             for j in range(i + 1):

@@ -125,7 +125,7 @@ class LinearMpc(Predictive):
         for k in range(len(self.known) - at - m):
             self.known[at + m + k] = setpoint_at(self.setpoints[0], p, k // p + 1, k % p)
         problem = self.programme()
-        self.row_free = 0.0
+        self.row_free.fill(0.0)
         for k in range(len(self.known)):
             add_scaled(self.row_free, self.known[k], self.response[k])
         status = status_of(problem, solve(problem, self.gram, self.most_iterations))

@@ -8,7 +8,7 @@ import numpy as np
 from twinloop.block import Block
 from twinloop.blocks.estimation.active_set import Programme
 from twinloop.blocks.general.kernels import clip
-from twinloop.fields import Array, Derived, Field, Input, Memory, Option, Output, Param, Shape, Workspace
+from twinloop.fields import Array, Derived, Input, Memory, Option, Output, Param, Shape, Workspace
 from twinloop.solvers.embedding import Integers
 
 SOLVED, PAST_LIMIT, UNFINISHED, FAILED = range(4)
@@ -44,7 +44,7 @@ def check_sizes(block: Any) -> None:
             raise ValueError(f"{low} is {least} and {high} is {most}, so nothing lies between them.")
 
 
-def setpoint_port(name: str, preview: bool, shape: Shape, unit: str) -> Field:
+def setpoint_port(name: str, preview: bool, shape: Shape, unit: str) -> Any:
     """With preview it has a row for each period ahead, as many as its wire brings."""
     rows = (f"{name}_rows",) if preview else ()
     return Input(unit, shape=(*rows, *(shape if math.prod(shape) > 1 else ())) or (1,), finite=False)

@@ -93,7 +93,7 @@ def tracking(model, plant, **settings):
 
 
 SWING = control.ss([[0, 1], [-1, -0.4]], [[0], [1]], [[1, 0]], 0).sample(PERIOD)
-LOOP = tracking(SWING, SWING, lower=-1.5, upper=1.5, rate_limit=5.0)
+LOOP = tracking(SWING, SWING, lower=-1.5, upper=1.5, rate_limit=3.0)
 
 
 def test_a_sweep_over_wrong_plants_leaves_no_offset_and_keeps_the_limits():
@@ -102,7 +102,7 @@ def test_a_sweep_over_wrong_plants_leaves_no_offset_and_keeps_the_limits():
     np.testing.assert_allclose(study.final["plant.y"], 1.0, atol=1e-6)
     commands = study.traces["mpc.command"]
     assert np.abs(commands).max() == 1.5
-    assert np.abs(np.diff(commands, axis=1)).max() == pytest.approx(0.5, abs=1e-12)
+    assert np.abs(np.diff(commands, axis=1)).max() == pytest.approx(0.3, abs=1e-12)
 
 
 def test_preview_moves_before_the_step_and_a_soft_limit_holds():

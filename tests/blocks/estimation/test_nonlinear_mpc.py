@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize
 
 import twinloop as tl
-from twinloop.blocks import Constant, NonlinearMpc, Playback, Preisach, from_control
+from twinloop.blocks import Bias, Constant, Integrator, NonlinearMpc, Playback, Preisach, from_control
 from twinloop.errors import ModelError
 
 PERIOD, HORIZON = 0.2, 6
@@ -80,8 +80,21 @@ def closed(controller, plant, wanted):
 
 def test_a_wrong_model_leaves_no_offset():
     plant = from_control(control.ss([[0, 1], [-1.2, -1.5]], [[0], [0.8]], [[1, 0]], 0))
-    run = tl.simulate(closed(BLOCK.replace(rounds=1), plant, Constant(value=0.7)), 25.0, compiled=False)
-    assert run.final["plant.y"] == pytest.approx(0.7, abs=1e-3)
+    run = tl.simulate(closed(BLOCK.replace(rounds=1), plant, Constant(value=0.4)), 25.0, compiled=False)
+    assert run.final["plant.y"] == pytest.approx(0.4, abs=1e-3)
+
+
+def test_an_estimated_load_leaves_no_offset_on_an_integrator_in_a_scenario():
+    def tank(load):
+        parts = tl.Scenario(leak=Bias(offset=load), level=Integrator()).connect("leak", "level")
+        return parts.expose(inflow="leak.u", height="level.y")
+
+    controller = BLOCK.replace(
+        plant=tank(0.0), inputs="inflow", measured="height", estimated=["level.x", "leak.offset"], process_noise=1e-6
+    )
+    run = tl.simulate(closed(controller, tank(-0.5), Constant(value=1.0)), 15.0, compiled=False)
+    assert run.final["plant.height"] == pytest.approx(1.0, abs=1e-3)
+    assert run.final["mpc.estimates"][1] == pytest.approx(-0.5, abs=1e-3)
 
 
 def test_it_inverts_a_preisach_model_without_disturbing_its_stack():
