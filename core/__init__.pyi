@@ -37,6 +37,9 @@ from .solvers.linearisation import linearise as linearise
 from .solvers.linearisation import trim as trim
 from .solvers.simulation import Simulation as Simulation
 from .solvers.simulation import simulate as simulate
+from .studies.calibration import Experiment as Experiment
+from .studies.calibration import Fit as Fit
+from .studies.calibration import Posterior as Posterior
 from .studies.calibration import fit as fit
 from .studies.calibration import sample_posterior as sample_posterior
 from .studies.hysteresis import fit_hysteresis as fit_hysteresis

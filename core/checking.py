@@ -42,8 +42,7 @@ def check(scenario: Scenario, inputs: Collection[str] = ()) -> Graph:
             if path in scenario.wires:
                 if path in driven:
                     raise ModelError(f"{path} cannot be set from outside: it is wired to {scenario.wires[path]}.")
-                (source,) = scenario.ports(scenario.wires[path], Kind.OUTPUT)
-                owner, _, port = source.rpartition(".")
+                owner, _, port = scenario.ports(scenario.wires[path], Kind.OUTPUT)[0].rpartition(".")
                 node.sources[name] = Port(nodes[owner], port)
             elif path in driven:
                 node.driven.add(name)

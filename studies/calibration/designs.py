@@ -9,7 +9,6 @@ import numpy as np
 
 from twinloop.blocks import LimitedController, SlidingMode
 from twinloop.errors import ModelError
-from twinloop.extras import require
 from twinloop.fields import Array
 from twinloop.studies.calibration.families import PlantFamily
 
@@ -73,7 +72,6 @@ def design_h_infinity(family: PlantFamily, period: float, *, effort: float, **se
     """
     import control
 
-    require("slycot", "robust")
     if not (0 < effort < math.inf and 0 < period < 0.25 / family.bandwidth):
         raise ModelError(f"effort must be above 0, and period between 0 and {0.25 / family.bandwidth:g} s.")
     corner = 2 * math.pi * family.bandwidth

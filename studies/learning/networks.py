@@ -22,7 +22,7 @@ from twinloop.studies.learning.marquardt import levenberg_marquardt
 from twinloop.studies.learning.samples import Scaling, as_rows, paired_rows, range_scaling
 
 _ROWS_AT_ONCE = 4096
-_SLOPES: dict[int, Callable[[Array], Any]] = {
+SLOPES: dict[int, Callable[[Array], Any]] = {
     TANH: lambda h: 1.0 - h * h,
     RELU: lambda h: h > 0.0,
     LOGISTIC: lambda h: h * (1.0 - h),
@@ -61,7 +61,7 @@ def backpropagate(
         own[:, -1] = delta
         delta = weights[begin:end].reshape(width, -1)[:, :-1].T @ delta
         if layer > 1:
-            delta *= _SLOPES[activation](before)
+            delta *= SLOPES[activation](before)
         end, stop = begin, stop - fan_in
     return by_weight.T, delta.T
 

@@ -9,7 +9,7 @@ from twinloop.blocks.neural.network import forward
 from twinloop.blocks.neural.recurrent import RecurrentNetwork, recall
 from twinloop.fields import Array
 from twinloop.solvers import compile_function
-from twinloop.studies.learning.networks import _SLOPES, backpropagate
+from twinloop.studies.learning.networks import SLOPES, backpropagate
 from twinloop.studies.learning.samples import Scaling
 
 _NUMBERS_AT_ONCE = 1 << 19
@@ -77,7 +77,7 @@ class Unrolled:
         ring = np.zeros((self._loops[:, 1].max(initial=0) + 1, width + outputs, len(weights)))
         for begin in range(0, len(units), stretch):
             part = units[begin : begin + stretch]
-            slopes = np.ones((len(part), width)) * _SLOPES[self._code](part[:, fan_in : fan_in + width])
+            slopes = np.ones((len(part), width)) * SLOPES[self._code](part[:, fan_in : fan_in + width])
             jacobian = np.empty((len(part), outputs, len(weights)))
             gains = np.empty((len(part), width + outputs, len(self._loops)))
             np.multiply(slopes[:, :, None], first_layer[:, fed], out=gains[:, :width])
