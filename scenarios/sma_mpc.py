@@ -22,10 +22,10 @@ MARGIN = 2.0
 """The controller only has an estimate of the temperature, so it aims this many kelvin below the limit."""
 NOISE = np.radians(0.2)
 GAINS = {
-    "controller.kp": (1.0, 1000.0),
-    "controller.ki": (1.0, 3000.0),
-    "controller.kd": (0.01, 100.0),
-    "controller.filter_time": (0.005, 0.3),
+    "pid.kp": (1.0, 1000.0),
+    "pid.ki": (1.0, 3000.0),
+    "pid.kd": (0.01, 100.0),
+    "pid.filter_time": (0.005, 0.3),
 }
 
 
@@ -65,24 +65,24 @@ def predictive(*, preview: bool) -> NonlinearMpc:
         estimated=("wire_temperature", "cooling_rate", "heating_gain"),
         initial_covariance=np.square([3.0, 0.5, 1.5]),
         process_noise=np.square([0.1, 0.002, 0.005]),
-        offset_rate=0.05,
     )
 
 
-def loop_with(controller: tl.Block) -> tl.Scenario:
+def loop_with(controller: PID | NonlinearMpc) -> tl.Scenario:
     """The controller sees only the noisy angle, and commands the power, in which the heating is linear."""
+    name = "pid" if isinstance(controller, PID) else "mpc"
     loop = tl.Scenario(
         reference=Playback(**reference(), period=PERIOD),
-        controller=controller,
         arm=true_arm(),
         sensor=Noise(std=NOISE, period=PERIOD),
         error=RMS(period=PERIOD),
+        **{name: controller},
     )
     if getattr(controller, "preview", False):
         loop.add(coming=Preview(**reference(), period=MPC_PERIOD, ahead=HORIZON))
-    loop.connect("coming" if "coming" in loop.blocks else "reference", "controller.setpoint")
-    loop.connect("controller.command", "arm.power").connect("arm.angle", "sensor.u", "error.u")
-    return loop.connect("sensor", "controller.measurement").connect("reference", "error.reference")
+    loop.connect("coming" if "coming" in loop.blocks else "reference", f"{name}.setpoint")
+    loop.connect(f"{name}.command", "arm.power").connect("arm.angle", "sensor.u", "error.u")
+    return loop.connect("sensor", f"{name}.measurement").connect("reference", "error.reference")
 
 
 def build() -> tl.Scenario:
@@ -104,7 +104,7 @@ def tuned_pid(job: Job) -> PID:
             seed=job.seed,
             progress=report,
         )
-    return first.replace(**{path.removeprefix("controller."): value for path, value in tuning.params.items()})
+    return first.replace(**{path.removeprefix("pid."): value for path, value in tuning.params.items()})
 
 
 def plot(runs: dict[str, tl.Run]) -> Any:
@@ -114,7 +114,7 @@ def plot(runs: dict[str, tl.Run]) -> Any:
     angles.plot(wanted.time, wanted.values, color="black", linewidth=0.8, label="reference")
     temperatures.axhline(TEMPERATURE_LIMIT, color="black", linewidth=0.8)
     for (label, result), colour in zip(runs.items(), COLOURS, strict=False):
-        signals = result["arm.angle"].to("deg"), result["arm.temperature"], result["controller.command"]
+        signals = result["arm.angle"].to("deg"), result["arm.temperature"], result[result.setup.wires["arm.power"]]
         for axes, signal in zip((angles, temperatures, powers), signals, strict=True):
             axes.plot(signal.time, signal.values, color=colour, linewidth=1.0, label=label)
     angles.set(ylabel="angle [deg]", title="SMA bending actuator with a mismatched model")
@@ -127,7 +127,11 @@ def plot(runs: dict[str, tl.Run]) -> Any:
 def run(job: Job) -> dict[str, Any]:
     """Tune the PID, run the three controllers on the same noise, and score the true angle over the whole run."""
     pid = tuned_pid(job)
-    controllers = {"pid": pid, "mpc_no_preview": predictive(preview=False), "mpc": predictive(preview=True)}
+    controllers: dict[str, PID | NonlinearMpc] = {
+        "pid": pid,
+        "mpc_no_preview": predictive(preview=False),
+        "mpc": predictive(preview=True),
+    }
     runs = {name: job.simulate(loop_with(each), UNTIL, name=name) for name, each in controllers.items()}
     job.save_plot(plot(dict(zip(("PID", "MPC", "MPC with preview"), runs.values(), strict=True))), "comparison")
     return {

@@ -26,28 +26,33 @@ def _direct_part(block: Any) -> Array:
     return np.broadcast_to(block.D, shape)
 
 
-class KalmanFilter(Block):
-    """The best estimate of x, where x ← A·x + B·command + w and measurement = C·x + D·command + v at each hit.
-
-    w and v are white, with covariances given as a number, a diagonal or a matrix. A reading that is NaN or infinite is
-    missing, and the others are still used. The outputs include the present reading; before the first, x is `initial`.
-    """
+class LinearModel(Block):
+    """Base of the blocks that work with x ← A·x + B·u and y = C·x."""
 
     A: Table[Array] = Table()
     B: Table[Array] = Table()
     C: Table[Array] = Table()
-    D: Table[Array] = Table(0.0)
-    process_noise: Table[Array] = Table(doc="Q, the covariance of w over one period")
-    measurement_noise: Table[Array] = Table(doc="R, the covariance of v")
-    initial: Param[Array] = Param(0.0, shape="state_count")
-    initial_covariance: Table[Array] = Table(1.0)
-
     state_count: Option[int] = Option(derive=lambda s: len(system_of(s)[0]))
     input_count: Option[int] = Option(derive=lambda s: system_of(s)[1].shape[1])
     output_count: Option[int] = Option(derive=lambda s: len(system_of(s)[2]))
     transition: Table[Array] = Table(derive=lambda s: system_of(s)[0])
     driving: Table[Array] = Table(derive=lambda s: system_of(s)[1])
     sensing: Table[Array] = Table(derive=lambda s: system_of(s)[2])
+
+
+class KalmanFilter(LinearModel):
+    """The best estimate of x, where x ← A·x + B·command + w and measurement = C·x + D·command + v at each hit.
+
+    w and v are white, with covariances given as a number, a diagonal or a matrix. A reading that is NaN or infinite is
+    missing, and the others are still used. The outputs include the present reading; before the first, x is `initial`.
+    """
+
+    D: Table[Array] = Table(0.0)
+    process_noise: Table[Array] = Table(doc="Q, the covariance of w over one period")
+    measurement_noise: Table[Array] = Table(doc="R, the covariance of v")
+    initial: Param[Array] = Param(0.0, shape="state_count")
+    initial_covariance: Table[Array] = Table(1.0)
+
     passing: Table[Array] = Table(derive=_direct_part)
     direct: Option[bool] = Option(derive=lambda s: bool(np.any(s.D)))
     drift: Table[Array] = Table(derive=lambda s: square_of("process_noise", s.process_noise, s.state_count))

@@ -7,7 +7,8 @@ import numpy as np
 
 from twinloop.blocks.estimation.active_set import solve
 from twinloop.blocks.estimation.condensing import design_of
-from twinloop.blocks.estimation.matrices import add_scaled, sampled_system, system_of
+from twinloop.blocks.estimation.kalman import LinearModel
+from twinloop.blocks.estimation.matrices import add_scaled, sampled_system
 from twinloop.blocks.estimation.predictive import (
     FAILED,
     Predictive,
@@ -27,7 +28,7 @@ def _response(block: Any) -> Array:
     return design_of(block).response
 
 
-class LinearMpc(Predictive):
+class LinearMpc(LinearModel, Predictive):
     """Minimises Σ |y − setpoint|² + |x − x̄|² + |u − ū|² + |Δu|², each weighted, for x ← A·x + B·u and y = C·x.
 
     x̄ and ū are where the model rests at the setpoint, and LQR's cost stands for all that follows the horizon. Weights
@@ -37,9 +38,6 @@ class LinearMpc(Predictive):
     `initial_command`.
     """
 
-    A: Table[Array] = Table()
-    B: Table[Array] = Table()
-    C: Table[Array] = Table()
     output_weight: Table[Array] = Table(1.0)
     state_weight: Table[Array] = Table(0.0)
     input_weight: Table[Array] = Table(0.0)
@@ -55,12 +53,7 @@ class LinearMpc(Predictive):
     unit: Option[str] = Option("", doc="the unit in which it gives y")
 
     limit_unit: Option[str] = Option(derive=lambda s: s.unit)
-    state_count: Option[int] = Option(derive=lambda s: len(system_of(s)[0]))
-    input_count: Option[int] = Option(derive=lambda s: system_of(s)[1].shape[1])
-    limit_count: Option[int] = Option(derive=lambda s: len(system_of(s)[2]))
-    transition: Table[Array] = Table(derive=lambda s: system_of(s)[0])
-    driving: Table[Array] = Table(derive=lambda s: system_of(s)[1])
-    sensing: Table[Array] = Table(derive=lambda s: system_of(s)[2])
+    limit_count: Option[int] = Option(derive=lambda s: s.output_count)
     response: Table[Array] = Table(derive=_response)
     gram: Table[Array] = Table(derive=lambda s: design_of(s).gram)
     observer: Table[Array] = Table(derive=lambda s: design_of(s).observer)

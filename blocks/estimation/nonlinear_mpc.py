@@ -16,7 +16,20 @@ from twinloop.blocks.estimation.predictive import (
     setpoint_port,
 )
 from twinloop.blocks.estimation.shooting import Search, Task, optimise
-from twinloop.fields import REQUIRED, Array, Field, Inputs, Memory, Option, Output, Outputs, Param, Table, Workspace
+from twinloop.fields import (
+    REQUIRED,
+    Array,
+    Field,
+    Inputs,
+    Kind,
+    Memory,
+    Option,
+    Output,
+    Outputs,
+    Param,
+    Table,
+    Workspace,
+)
 from twinloop.solvers.embedding import Integers, advance, copy, restore, save
 
 
@@ -55,9 +68,8 @@ def _path_shape(block: Any) -> tuple[int, int]:
 class NonlinearMpc(PlantObserver, Predictive):
     """Minimises Σ output_weight·(y − setpoint)² + move_weight·Δu² over the horizon, by simulating `plant`.
 
-    y is the `measured` outputs. An extended Kalman filter corrects the `estimated` fields, and an offset on each
-    reading so that a stable plant has no steady error.
-    Each hit takes at most `rounds` Gauss–Newton steps, so its work is bounded.
+    y is the `measured` outputs. An extended Kalman filter corrects the `estimated` fields, and unless they include
+    parameters, an offset on each reading. Each hit takes at most `rounds` Gauss–Newton steps, so its work is bounded.
     At t = 0 the model is where the plant starts, and the last command is `initial_command`.
     """
 
@@ -65,8 +77,10 @@ class NonlinearMpc(PlantObserver, Predictive):
     output_weight: Param[Array] = Param(1.0, shape="output_count", bounds=(0.0, math.inf))
     move_weight: Param[Array] = Param(REQUIRED, shape="input_count", positive=True, doc="on Δu, the change in a period")
     rounds: Param[int] = Param(2, dtype=np.int64, bounds=(1, 1000), doc="the most Gauss–Newton steps at a hit")
-    offset_rate: Param[float] = Param(
-        0.3, bounds=(0.0, math.inf), doc="how far each offset wanders in a period, in deviations of its reading"
+    offset_rate: Option[Any] = Option(
+        None,
+        bounds=(0.0, math.inf),
+        doc="an offset's drift in a period, in deviations of its reading: 0.3, or 0 if parameters are estimated",
     )
     process_noise = 1e-8  # type: ignore[assignment]
     measurement_noise = 1e-6  # type: ignore[assignment]
@@ -101,7 +115,13 @@ class NonlinearMpc(PlantObserver, Predictive):
         return self.embedding.map.zero + 1 + np.arange(self.output_count)
 
     def offset_drift(self) -> float:
-        return self.offset_rate
+        if self.offset_rate is not None:
+            if not isinstance(self.offset_rate, int | float):
+                raise ValueError(f"offset_rate must be a number, not {self.offset_rate!r:.60}.")
+            return self.offset_rate
+        # An offset would take the blame for wrong parameters, and mislead the limits on outputs that have no sensor.
+        fitted = any(port.field.kind is Kind.PARAM for port in self.embedding.map.estimated.values())
+        return 0.0 if fitted else 0.3
 
     def prepare(self) -> None:
         largest = 0.0
