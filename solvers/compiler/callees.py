@@ -14,6 +14,7 @@ from numba.core import compiler, cpu_options, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
+from numba.core.ir import Assign
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import fold_arguments
 from numba.core.untyped_passes import InlineClosureLikes
@@ -21,7 +22,7 @@ from numba.extending import models, register_model, typeof_impl
 from numba.np.numpy_support import from_dtype
 
 from twinloop.solvers.compiler.cache import checks_stock_bounds
-from twinloop.solvers.compiler.folding import fold
+from twinloop.solvers.compiler.folding import fold, known, statements
 from twinloop.solvers.fingerprint import fingerprint, is_stock, own_function
 from twinloop.solvers.foreign import CFunction
 
@@ -57,6 +58,13 @@ class _Fold(FunctionPass):  # type: ignore[misc]
     def run_pass(self, state: Any) -> bool:
         views = {index: each.view for index, each in enumerate(state.args) if hasattr(each, "view")}
         fold(state.func_ir, views, callable_for)
+        for statement in statements(state.func_ir):
+            value = known(state.func_ir, statement.target) if isinstance(statement, Assign) else None
+            if value is np.random or value is random:
+                raise TypingError(
+                    "a block cannot use a global generator, or no run would repeat. Declare a Random() field",
+                    statement.loc,
+                )
         return True
 
 
@@ -231,8 +239,6 @@ def callable_for(value: Any) -> Any:
     """What compiled code uses in place of a global: a stand-in if twinloop compiles it, else the value itself."""
     if isinstance(value, CFunction):
         return _Constant(_Foreign(value))
-    if value is np.random or value is random:
-        raise TypingError("a block cannot use a global generator, or no run would repeat. Declare a Random() field")
     if value is min or value is max or value is np.clip:
         return _Constant(_OnNumbers(value))
     function = own_function(value)

@@ -182,7 +182,6 @@ except tl.Interrupted as stop:
         [sys.executable, "-c", script],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as child:
         child.stdout.readline()
         time.sleep(0.02)
