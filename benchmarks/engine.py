@@ -1,4 +1,4 @@
-"""The engine against hand-written JAX and numba, and against SciPy, on one core. Needs the benchmarks extra."""
+"""The engine against hand-written JAX and numba, on one core. Needs the benchmarks extra."""
 
 from harness import best_times, pin_to_one_core, report
 

@@ -5,6 +5,7 @@ from harness import best_times, pin_to_one_core, report
 pin_to_one_core()
 
 import importlib.util
+import logging
 import math
 
 import numpy as np
@@ -38,6 +39,7 @@ def bouncing_ball():
         import jaxonomy
         from jaxonomy.models.bouncing_ball import BouncingBall
 
+        logging.disable(logging.INFO)  # Its messages would count against it.
         ball = BouncingBall(g=9.81, e=0.8)
         context = ball.create_context().with_continuous_state(jnp.array([10.0, 0.0]))
         options = jaxonomy.SimulatorOptions(record_event_times=True, max_major_steps=200)
