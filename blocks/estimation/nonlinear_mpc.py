@@ -130,7 +130,7 @@ class NonlinearMpc(PlantObserver, Predictive):
         self.lay_out_limits(largest)
 
     def start(self) -> None:
-        super().start()
+        PlantObserver.start(self)
         self.last_command = self.initial_command
         for k in range(len(self.planned)):
             copy(self.initial_command, self.planned[k])

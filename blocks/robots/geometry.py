@@ -134,7 +134,7 @@ class DeltaMechanism(DeltaGeometry):
     lumped: Array = Derived(shape=len(Inertia._fields))
 
     def prepare(self) -> None:
-        super().prepare()
+        DeltaGeometry.prepare(self)
         for i, value in enumerate(self.inertia()):
             self.lumped[i] = value
 

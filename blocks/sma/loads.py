@@ -113,7 +113,7 @@ class Pulley(_Body):
     angle: float = Output("rad")
 
     def output(self, t: float) -> None:
-        super().output(t)
+        _Body.output(self, t)
         self.angle = self.x / self.radius
 
     def derivative(self, t: float, rate: Self) -> None:

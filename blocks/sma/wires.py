@@ -66,7 +66,7 @@ class _Heated(HemMaterial, JouleHeating):
         self.lasting = -math.expm1(-decay) / decay if decay > 0.0 else 1.0
 
     def start(self) -> None:
-        super().start()
+        HemMaterial.start(self)
         self.wire_temperature = self.ambient_temperature
 
     def settled(self) -> Point:
@@ -160,11 +160,11 @@ class SmaBendingActuator(_Heated):
     backbone_compliance: float = Derived("1/Pa", doc="1/K")
 
     def prepare(self) -> None:
-        super().prepare()
+        _Heated.prepare(self)
         self.backbone_compliance = backbone_compliance(self.offset, self.diameter, self.bending_stiffness)
 
     def start(self) -> None:
-        super().start()
+        _Heated.start(self)
         around = self.heated(False, 0.0, self.prestrain, self.backbone_compliance, 0.0)
         self.wire_stress = self.balanced(around, self.martensite_fraction, self.oriented_fraction).stress
 

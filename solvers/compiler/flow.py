@@ -110,7 +110,7 @@ class _Tracer:
             self.feeds[target].add("time")
         elif operation == "getattr" and self._is_self(value.value):
             self._attribute(target, value.attr, control)
-        elif operation == "make_function" or any(self._is_self(each) for each in used):
+        elif operation == "make_function" or callee is super or any(self._is_self(each) for each in used):
             self._untraced(target, self.slots, names | control | {"time"})
         elif not (callee is len or (operation == "getattr" and value.attr in _SIZES)):
             self.feeds[target] |= names

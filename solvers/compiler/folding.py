@@ -58,8 +58,6 @@ def known(function: Any, variable: Any) -> Any:
 def fold(function: Any, views: Mapping[int, View], wrap: Callable[[Any], Any] = lambda value: value) -> None:
     """Fold in place. `views` are the arguments that are views; `wrap` may substitute any global."""
     function._definitions = build_definitions(function.blocks)
-    if 0 in views:
-        _resolve_super(function, views[0].owner)
     for statement in statements(function):
         if not isinstance(statement, ir.Assign):
             continue
@@ -76,25 +74,6 @@ def fold(function: Any, views: Mapping[int, View], wrap: Callable[[Any], Any] = 
         others[:] = [statement.value if each is old else each for each in others]
     dead_branch_prune(function, [pyobject] * function.arg_count)
     _drop_unused_classes(function)
-    function._definitions = build_definitions(function.blocks)
-
-
-def _resolve_super(function: Any, owner: type) -> None:
-    """Rewrite `super().method(x)` as a call of the next class's function on `self`."""
-    python = function.func_id.func
-    for statement in list(statements(function)):
-        call: Any = statement.value if isinstance(statement, ir.Assign) else None
-        method: Any = is_expression(call, "call") and definition(function, call.func)
-        parent: Any = is_expression(method, "getattr") and definition(function, method.value)
-        if not is_expression(parent, "call") or known(function, parent.func) is not super or parent.args:
-            continue
-        defining = python.__closure__[python.__code__.co_freevars.index("__class__")].cell_contents
-        replacements = {id(parent): None, id(method): getattr(super(defining, owner), method.attr)}
-        for each in statements(function):
-            if isinstance(each, ir.Assign) and isinstance(each.value, ir.Arg) and each.value.index == 0:
-                call.args = [each.target, *call.args]
-            elif isinstance(each, ir.Assign) and id(each.value) in replacements:
-                each.value = ir.Global(method.attr, replacements[id(each.value)], each.loc)
     function._definitions = build_definitions(function.blocks)
 
 

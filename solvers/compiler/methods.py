@@ -89,6 +89,8 @@ def _explain(error: Exception, interface: Interface, block: str) -> str:
         return _message(
             block, interface, file, line, source, f"{interface.method}() writes to an array that it may only read."
         )
+    if "LOAD_SUPER_ATTR" in text or "global name 'super'" in text:
+        return _message(block, interface, file, line, source, "super() does not compile. Write Base.method(self, ...).")
     reason = re.sub(r"#[0-9a-f]{32,}", "", reason).rstrip(".")
     if isinstance(error, errors.TypingError) and re.search(
         "cannot (write|use|take|be written)|no field|only the states|would be cut", reason

@@ -93,12 +93,6 @@ class Extended(Base):
         self.y += 100
 
 
-class ExtendedAgain(Extended):
-    def output(self, t):
-        super().output(t)
-        self.y += 1000
-
-
 class Allocates(tl.Block):
     matrix = tl.Param([[1.0, 2.0], [3.0, 4.0]])
     y = tl.Output(shape=2)
@@ -122,7 +116,7 @@ class Chooses(Base):
 @pytest.mark.parametrize("compiled", [True, False])
 def test_what_methods_may_do(compiled):
     assert value(Chooses(), compiled=compiled) == 12
-    assert value(ExtendedAgain(), compiled=compiled) == 1107
+    assert value(Extended(), compiled=compiled) == 107
     assert value(Allocates(), compiled=compiled).tolist() == [6, 14]
     assert value(Rounds(), compiled=compiled) == math.floor(3 / 0.1 / 10 * 0.3 / 3 / 0.1) + 2
 
@@ -334,5 +328,16 @@ def test_every_stock_method_can_be_cached():
         for name in METHODS.keys() - {"open", "close"}
         if hasattr(each, name)
     ]
-    assert len(methods) > 200
-    assert [(each, name) for each, name in methods if not Fingerprint(getattr(each, name), each).cacheable] == []
+    found = {(each, name): Fingerprint(getattr(each, name), each) for each, name in methods}
+    assert len(found) > 200
+    assert [method for method, code in found.items() if not code.cacheable or "super" in code.globals] == []
+
+
+def test_super_gets_its_remedy_and_works_in_plain_python():
+    class Child(Base):
+        def output(self, t):
+            super().output(t)
+
+    with pytest.raises(tl.CompileError, match=r"Write Base\.method\(self"):
+        value(Child())
+    assert value(Child(), compiled=False) == 7
