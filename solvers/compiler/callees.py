@@ -16,6 +16,7 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import TypingError
 from numba.core.ir import Assign
 from numba.core.registry import cpu_target
+from numba.core.targetconfig import ConfigStack
 from numba.core.typing.templates import fold_arguments
 from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import models, register_model, typeof_impl
@@ -76,15 +77,22 @@ class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
         return [passes]
 
 
+def _may_allocate() -> bool:
+    """A function inherits this from the one that is being compiled around it."""
+    caller = ConfigStack.top_or_none()
+    return caller is None or bool(caller.nrt)
+
+
 def compile_to_ir(function: Any, arguments: tuple[Any, ...], returns: Any = None, *, smooth: bool = False) -> Any:
     """numba's result for one function and one set of argument types."""
-    key = function, fingerprint(function).digest, arguments, returns, smooth, checks_stock_bounds()
+    key = function, fingerprint(function).digest, arguments, returns, smooth, checks_stock_bounds(), _may_allocate()
     if key in _in_progress:
         raise TypingError(f"{function.__name__}() calls itself; write it as a loop")
     if key not in _results:
         kernel = function.__dict__.get("smooth", False)
         flags = compiler.Flags()
-        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.nrt = True
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.nrt = _may_allocate()
         flags.error_model = "numpy"
         flags.forceinline = not kernel
         flags.fastmath = cpu_options.FastMathOptions(SMOOTH if smooth or kernel else STRICT)
@@ -139,7 +147,9 @@ class PythonFunction(Callee):
 
     def __init__(self, function: Any, receiver: Any = None) -> None:
         self.function = function
-        super().__init__(f"{function.__name__}#{fingerprint(function).digest}{checks_stock_bounds():d}", receiver)
+        super().__init__(
+            f"{function.__name__}#{fingerprint(function).digest}{checks_stock_bounds():d}{_may_allocate():d}", receiver
+        )
 
     def resolve(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Callable[..., Any]]:
         parameters = inspect.signature(self.function)

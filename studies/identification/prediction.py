@@ -12,13 +12,17 @@ from twinloop.studies.identification.lags import check_count
 from twinloop.studies.identification.recordings import MOST_SAMPLES, Ports, Recording
 
 
-@compile_function
-def _run(structure: Structure, regression: Regression, seen: Array, written: Array, start: int, work: Array) -> int:
+def _predict_rows(
+    structure: Structure, regression: Regression, seen: Array, written: Array, start: int, work: Array
+) -> int:
     first_output = seen.shape[1] - len(structure.lower)
     for row in range(start, len(seen)):
         if predict(structure, regression, seen, row, work, written[row, first_output:]) < 0.0:
             return row
     return len(seen)
+
+
+_run = compile_function(_predict_rows, allocates=False)
 
 
 def run_table(structure: Structure, regression: Regression, table: Array, start: int, *, free: bool = True) -> Array:
