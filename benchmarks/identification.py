@@ -1,6 +1,7 @@
 """NARX identification: speed beside SysIdentPy, and free-run errors on three public benchmarks.
 
-`python benchmarks/identification.py speed`, or a benchmark's name, runs only that part.
+`python benchmarks/identification.py speed`, or a benchmark's name, runs only that part. Install the peer with
+`pip install --no-deps sysidentpy`, which leaves NumPy as it is.
 """
 
 import sys

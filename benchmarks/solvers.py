@@ -1,4 +1,7 @@
-"""Events and error-controlled integration, against Jaxonomy (if it is installed) and SciPy at equal error."""
+"""Events and error-controlled integration, against SciPy at equal error and Jaxonomy.
+
+For Jaxonomy, run this in an environment of its own: `pip install jaxonomy==3.4.1 .`
+"""
 
 from harness import best_times, pin_to_one_core, report
 
