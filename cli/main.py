@@ -1,5 +1,6 @@
 """The `twinloop` command. Each command imports what it needs only when it runs, so that starting is quick."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -65,4 +66,6 @@ app.add_typer(rig.app, name="rig")
 
 def main() -> None:
     """Run the command line."""
+    # The matrices here are small, and on a busy machine BLAS's threads spin against each other for minutes.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     app(prog_name="twinloop")

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 os.environ["TWINLOOP_CHECK_BOUNDS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The tests already use every core.
 # A shell starts background jobs with SIGINT ignored, which the tests of Ctrl-C and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
