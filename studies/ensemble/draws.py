@@ -29,13 +29,15 @@ class Draws:
     """Whether every member is known to be sound and to share its variant's model, so that none needs screening."""
     paired: bool = False
     """Whether each even member and the next differ so little that they are to take the same steps."""
+    rtol: float = 0.0
+    """A looser tolerance that will do for these members. Those in lanes take it, if the solver is the default."""
 
     def __len__(self) -> int:
         return len(self.noise)
 
     def __getitem__(self, members: Any) -> "Draws":
         values = {path: each[members] for path, each in self.values.items()}
-        return Draws(values, self.noise[members], self.ordinary, self.paired)
+        return Draws(values, self.noise[members], self.ordinary, self.paired, self.rtol)
 
 
 def member_count(count: Any, what: str = "members") -> int:

@@ -31,12 +31,12 @@ class Launches:
         initial: Mapping[str, Any],
     ) -> None:
         self._kind = kind
-        self._launchers: dict[tuple[tuple[str, ...], bool], Launcher] = {}
+        self._launchers: dict[tuple[tuple[str, ...], bool, float], Launcher] = {}
         self.config, self.model, self._blocks = config, model, blocks
         self._initial = {model.graph.find_part(path, VARIABLE, "set"): value for path, value in initial.items()}
         self._varied = list(dict.fromkeys([*varied, *self._initial, *model.streams]))
 
-    def launcher(self, scores: Collection[str], paired: bool = False) -> Launcher:
+    def launcher(self, scores: Collection[str], paired: bool = False, rtol: float = 0.0) -> Launcher:
         """What runs the members, and returns these scores."""
         config, model, machine = self.config, self.model, Machine(self.model, None)
         for node, block in self._blocks.items():
@@ -45,6 +45,8 @@ class Launches:
         machine.head_for(model.ticks(config.until, "until"))
         if paired and issubclass(model.plan.integrator, ErrorControl):
             ErrorControl(machine).paired = 1
+        if rtol and config.solver is None:
+            ErrorControl(machine).rtol = rtol
         channels = channels_of(model, config.log, None, config.log_times) if config.log else None
         results = dict.fromkeys([*(model.results[path] for path in scores), *model.warning_flags.values()])
         return self._kind(machine, self._varied, results, channels)
@@ -65,7 +67,7 @@ class Launches:
         given = {port: np.broadcast_to(value, (count, *port.shape)) for port, value in self._initial.items()}
         given |= {model.graph.find_part(path, VARIABLE, "vary"): column[members] for path, column in values.items()}
         given |= {port: stream_keys(port, self.config.seed, draws.noise[members]) for port in model.streams}
-        if (key := (tuple(into.final), draws.paired)) not in self._launchers:
+        if (key := (tuple(into.final), draws.paired, draws.rtol)) not in self._launchers:
             self._launchers[key] = self.launcher(*key)
         sound, results, traces = self._launchers[key].run(given, count, poll)
         kept = slice(None) if sound.all() else sound
