@@ -10,8 +10,13 @@ ARRIVING, SETTLING, LEAVING, STEPPING, STEPPED, INSIDE = range(6)
 
 # Why it returned. With ATTENTION, the integrator needs something done in Python.
 OK, STOPPED, CROSSED, BUSY, CROWDED, ATTENTION, NOT_FINITE, RESET_LOOP, STEP_FAILED = range(9)
+# These never reach a driver.
 SUSPECT = -1
-"""Never returned to a driver: the step is taken, and stands if the integrator's `examine` agrees."""
+"""The step is taken, and stands if the integrator's `examine` agrees."""
+REJECTED = -2
+"""The step is undone, and the integrator wants to try it again."""
+NEAR_GUARD = -3
+"""A guard may fall within the step just taken."""
 
 _STEPS_IN_A_ROUND = 2**14
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from twinloop.fields import Array
 from twinloop.solvers.engine.control import OK, RESET_LOOP
-from twinloop.solvers.engine.part import Cell, Constant, Hook, Integers, Setting, Store
+from twinloop.solvers.engine.monitors import NODES, may_dip
+from twinloop.solvers.engine.part import Cell, Constant, Hook, Integers, Scratch, Setting, Store
 from twinloop.solvers.engine.resolution import CROWDED_EDGES, GUARDS, WATCHES, Resolving
 
 EVENT_ROWS = 256
@@ -22,6 +23,9 @@ class Guards(Resolving):
     """A guard that chatters is no longer located: it is tested after each of a series of short steps."""
 
     is_constrained: int = Constant()
+    guards_are_plain: int = Constant()
+    """Whether the states' steps resolve all guards, and none follows a comparison."""
+    guard_nodes: Array = Scratch(float, "guards", NODES)
     guard_values: Array = Cell(float, "guards")
     guard_floors: Array = Cell(float, "guards")
     guard_before: Array = Cell(float, "guards")
@@ -39,12 +43,31 @@ class Guards(Resolving):
     guards: Callable[[float], None] = Hook(float)
     resets: Callable[[float], None] = Hook(float)
 
+    def guard_margin(self, j: int, t: float) -> float:
+        margin = 1.0 if self.is_chattering(j) else self.guard_values[j] - self.guard_floors[j]
+        return max(margin, 0.0) if t == self.t else margin
+
     def compare(self, t: float) -> None:
         self.guards(t)
         for j in range(len(self.guard_values)):
-            margin = 1.0 if self.is_chattering(j) else self.guard_values[j] - self.guard_floors[j]
-            margin = max(margin, 0.0) if t == self.t else margin
+            margin = self.guard_margin(j, t)
             self.compared(margin, 0.0 if margin >= 0.0 else 1.0)
+
+    def may_fall(self) -> bool:
+        """Whether the step needs a search. Most are far from any guard."""
+        if not self.guards_are_plain:
+            return True
+        near = self.crowded_edges[GUARDS] > 0
+        for node in range(NODES):
+            time = self.end if node == NODES - 1 else self.t + (self.end - self.t) * (node / (NODES - 1))
+            self.observe(time)
+            self.guards(min(time, self.latest))
+            for j in range(len(self.guard_values)):
+                self.guard_nodes[j, node] = margin = self.guard_margin(j, time)
+                near |= not margin >= 0.0
+        for j in range(len(self.guard_values)):
+            near |= may_dip(self.guard_nodes[j])
+        return bool(near)
 
     def has_fallen(self, t: float) -> bool:
         self.observe(t)

@@ -6,7 +6,7 @@ import numpy as np
 
 from twinloop.errors import SimulationError
 from twinloop.fields import Array
-from twinloop.solvers.engine.control import OK, STEP_FAILED
+from twinloop.solvers.engine.control import OK, REJECTED, STEP_FAILED
 from twinloop.solvers.engine.error_control import ErrorControl
 from twinloop.solvers.engine.integrator import System
 from twinloop.solvers.engine.part import Cell, Constant, Scratch
@@ -54,6 +54,8 @@ _SAFETY, _MOST_GROWTH = 0.8, 8.0
 _MOST_STEPS_LEFT, _FEWEST_STEPS_TO_STALL = 1e9, 100_000
 # The model counts as stiff once this many steps had |h·λ| above 0.6, if many more are still to come.
 _STIFF_STEPS, _LARGE, _STEPS_WORTH_SWITCHING = 60, 0.6, 1000
+_STEPS_BETWEEN_WEIGHINGS = 8
+"""While none has looked stiff."""
 
 
 def _step_ratio(error: float) -> float:
@@ -111,33 +113,26 @@ class DormandPrince(ErrorControl):
         self.steps_taken += 1
         if self.implicit:
             return self.fall_back()
-        limit, rejected = self.end, False
+        limit, rejected, self.rejected = self.end, self.rejected, 0
         self.keep_start()
         self.rates(self.t, 0, 0.0)
         if self.may_shorten:
             self.was_short = self.short and limit - self.t < self.step_size and self.short_step()
             if self.was_short:
                 return OK
-        while True:
-            h = self.try_step(limit)
-            self.stage(TABLEAU, NODES, 1, h)
-            self.stage(TABLEAU, NODES, 2, h)
-            self.stage(TABLEAU, NODES, 3, h)
-            self.stage(TABLEAU, NODES, 4, h)
-            self.stage(TABLEAU, NODES, 5, h)
-            self.stage(TABLEAU, NODES, 6, h)
-            error = self.worse_of_pair(self.error(h))
+        h = self.try_step(limit)
+        self.stage(TABLEAU, NODES, 1, h)
+        self.stage(TABLEAU, NODES, 2, h)
+        self.stage(TABLEAU, NODES, 3, h)
+        self.stage(TABLEAU, NODES, 4, h)
+        self.stage(TABLEAU, NODES, 5, h)
+        self.stage(TABLEAU, NODES, 6, h)
+        error = self.worse_of_pair(self.error(h))
+        if error > 1.0:
             # At the shortest step, only a jump that nobody announced can be left to cross.
             shortest = self.step_size <= self.shortest_step()
-            if error <= 1.0 or (shortest and error < math.inf):
-                break
-            if shortest or self.failure[0]:
-                return STEP_FAILED
-            self.step_size = max(h * max(_step_ratio(error), 0.1), self.shortest_step())
-            rejected = True
-            if self.measures_noise():
-                for j in range(self.states):
-                    self.allow(j, h * self.rate[j])
+            if not shortest or error == math.inf:
+                return STEP_FAILED if shortest or self.failure[0] else self.reject(error, limit)
         # A step that was cut short says nothing against a longer one. In a sampled loop, that is every step.
         if error >= _SAFETY**4 or self.end < limit or self.step_size <= 1.05 * h or rejected:
             growth = _step_ratio(max(error, (_SAFETY / _MOST_GROWTH) ** 4))
@@ -145,9 +140,21 @@ class DormandPrince(ErrorControl):
             self.step_size = max(proposal, self.step_size if growth > 1.0 else self.shortest_step())
         if self.may_shorten and self.may_switch:
             self.short = error < _ERROR_TO_TRY_SHORT and (self.end == self.arrival or self.end > self.latest)
-        if self.may_switch and self.end < self.arrival:
+        weighs = self.switch_count > 0 or self.steps_taken % _STEPS_BETWEEN_WEIGHINGS == 0
+        if self.may_switch and weighs and self.end < self.arrival:
             self.weigh_stiffness(h)
         return OK
+
+    def reject(self, error: float, limit: float) -> int:
+        h = self.end - self.t
+        self.step_size = max(h * max(_step_ratio(error), 0.1), self.shortest_step())
+        if self.measures_noise():
+            for j in range(self.states):
+                self.allow(j, h * self.rate[j])
+        for j in range(self.states):
+            self.x[0, j] = self.x_start[j]
+        self.end, self.rejected = limit, 1
+        return REJECTED
 
     def examine_step(self) -> int:
         """Measure each rate's noise, by differences that cancel what is smooth."""

@@ -13,7 +13,8 @@ from twinloop.solvers.engine.part import Cell, Hook, Setting
 _FIRST_STEP = 1e-6
 _MOST_ATOL, _SHARE_OF_VALUE, _SHARE_OF_PEAK = 1e-12, 10.0, 1e-4
 """The shares are in units of rtol."""
-_REJECTIONS_BETWEEN_PROBES, _REJECTIONS_BETWEEN_REVIEWS = 6, 120
+_REJECTIONS_BETWEEN_PROBES, _REJECTIONS_BETWEEN_REVIEWS = 8, 128
+"""Powers of two, since vectors have no remainder."""
 _CRAWL = 1e-7
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from twinloop.solvers.engine.control import BUSY, CROWDED, INSIDE, OK, STEPPED, STEPPING, STOPPED
+from twinloop.solvers.engine.control import BUSY, CROWDED, INSIDE, NEAR_GUARD, OK, STEPPED, STEPPING, STOPPED
 from twinloop.solvers.engine.log import Log
 from twinloop.solvers.engine.monitors import NODES
 from twinloop.solvers.engine.part import Cell, Constant, Hook
@@ -32,7 +32,7 @@ class Inside(Log):
     """The records that the run depends on."""
     fit_step: Callable[[], None] = Hook()
     retake: Callable[[], bool] = Hook(returns=bool)
-    locate: Callable[[], None] = Hook()
+    nears_guard: Callable[[], bool] = Hook(returns=bool)
     watch_until: Callable[[float], float] = Hook(float, returns=float)
     refine_log: Callable[[], int] = Hook(returns=int)
 
@@ -58,7 +58,8 @@ class Inside(Log):
             if self.retake():
                 self.phase = STEPPING
                 return OK
-            self.locate()
+            if self.nears_guard():
+                return NEAR_GUARD
             self.phase = INSIDE
         if self.cut:
             self.cut, self.preview_start = 0, math.inf

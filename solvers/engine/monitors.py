@@ -46,13 +46,37 @@ def bend(row: Array) -> float:
     return float(max(abs(2 * first - second), abs(second), abs(2 * third - second)))
 
 
-def nearest_to_zero(row: Array) -> float:
-    """The share of the stretch at which the quartic through a margin's nodes dips closest to zero, or −1."""
+def may_dip(row: Array) -> bool:
+    """Whether a margin that has one sign at all nodes bends enough towards zero to reach it between them."""
     sign = 1.0 if row[0] + row[2] + row[4] >= 0.0 else -1.0
+    first, second, third = row[0] - 2 * row[1] + row[2], row[1] - 2 * row[2] + row[3], row[2] - 2 * row[3] + row[4]
+    towards = max(sign * (2 * first - second), sign * second, sign * (2 * third - second))
+    lowest, highest = extent(row)
+    return bool(min(abs(lowest), abs(highest)) < towards + abs(first - 2 * second + third))
+
+
+def quartic(row: Array) -> tuple[float, float, float, float]:
+    """The coefficients of s to s⁴ in the quartic through the nodes, where s counts nodes from the first."""
     a, b, c, d = row[1] - row[0], row[2] - row[1], row[3] - row[2], row[4] - row[3]
     second, third, fourth = b - a, c - 2 * b + a, d - 3 * c + 3 * b - a
-    c1, c2 = sign * (a - second / 2 + third / 3 - fourth / 4), sign * ((second - third) / 2 + fourth * 11 / 24)
-    c3, c4 = sign * (third / 6 - fourth / 4), sign * fourth / 24
+    c1, c2 = a - second / 2 + third * (1 / 3) - fourth / 4, (second - third) / 2 + fourth * (11 / 24)
+    return c1, c2, third * (1 / 6) - fourth / 4, fourth * (1 / 24)
+
+
+def root_near(row: Array, share: float) -> float:
+    """A share of the stretch at which the quartic through a margin's nodes is zero, by Halley's method."""
+    (c1, c2, c3, c4), s = quartic(row), 4 * share
+    for _ in range(3):
+        value = row[0] + s * (c1 + s * (c2 + s * (c3 + s * c4)))
+        slope = c1 + s * (2 * c2 + s * (3 * c3 + s * 4 * c4))
+        s -= value * slope / (slope * slope - value * (c2 + s * (3 * c3 + s * 6 * c4)))
+    return s / 4
+
+
+def nearest_to_zero(row: Array) -> float:
+    """The share of the stretch at which the quartic through a margin's nodes dips closest to zero, or −1."""
+    sign, (c1, c2, c3, c4) = 1.0 if row[0] + row[2] + row[4] >= 0.0 else -1.0, quartic(row)
+    c1, c2, c3, c4 = sign * c1, sign * c2, sign * c3, sign * c4
     best, least = -1.0, math.inf
     for eighth in range(8):
         low, high = eighth / 2, (eighth + 1) / 2

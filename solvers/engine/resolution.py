@@ -18,10 +18,11 @@ from twinloop.solvers.engine.monitors import (
     TEST,
     TEST_AT,
     WORD,
-    bend,
     extent,
+    may_dip,
     misfit,
     nearest_to_zero,
+    root_near,
 )
 from twinloop.solvers.engine.part import Cell, Hook, Integers, Setting, Store
 from twinloop.solvers.engine.timeline import Timeline
@@ -180,7 +181,7 @@ class Resolver(Resolving):
                     continue
                 high, error = math.inf, 0.0
             if high < math.inf:
-                stop = self.narrow(audience, path, count, low, high)
+                stop = self.narrow(audience, path, count, (start, end), low, high)
                 resume = self.resume_at
                 if stop - start > shortest:
                     continue
@@ -284,17 +285,19 @@ class Resolver(Resolving):
         first = math.inf
         for k in range(count):
             row = self.margins[k]
-            lowest, highest = extent(row)
-            if not self.is_phase[k] and lowest < highest and min(abs(lowest), abs(highest)) < bend(row):
+            if not self.is_phase[k] and may_dip(row):
                 time = start + (end - start) * nearest_to_zero(row)
                 if start < time < first and self.path_at(audience, time, TEST + 1) != path:
                     first = time
         return first
 
-    def narrow(self, audience: int, path: int, count: int, low: float, high: float) -> float:
+    def narrow(
+        self, audience: int, path: int, count: int, stretch: tuple[float, float], low: float, high: float
+    ) -> float:
         """The last time on the path, to the last few bits, with the first one off it in `resume_at`.
 
-        It uses the Illinois method on the first margin that changes sign, and bisection whenever that is slow.
+        It follows the first margin that changes sign: from the root of its quartic over the stretch, by the
+        Illinois method, and by bisection whenever that is slow.
         """
         self.path_at(audience, low, TEST)
         self.path_at(audience, high, TEST + 1)
@@ -303,15 +306,18 @@ class Resolver(Resolving):
             k += 1
         if k < count:
             above, below = self.margins[k, TEST], self.margins[k, TEST + 1]
-        side, width = 0, math.inf
+        side, width, (start, end) = 0, math.inf, stretch
         for iteration in range(300):
             tolerance = 3e-16 * max(high, 1e-3)
             if high - low <= 2 * tolerance:
                 break
             middle = low + (high - low) * above / (above - below)
-            if not math.isfinite(middle) or (iteration % 3 == 2 and high - low > width / 4):
+            if iteration == 0 and k < count:
+                root = start + (end - start) * root_near(self.margins[k], (middle - start) / (end - start))
+                middle = root if low < root < high else middle
+            if not math.isfinite(middle) or (iteration % 4 == 3 and high - low > width / 4):
                 middle = (low + high) / 2
-            if iteration % 3 == 0:
+            if iteration % 4 == 0:
                 width = high - low
             middle = min(max(middle, low + tolerance), high - tolerance)
             same = self.path_at(audience, middle, TEST + 1) == path

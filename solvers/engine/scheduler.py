@@ -8,9 +8,12 @@ from twinloop.solvers.engine.control import (
     BUSY,
     CROSSED,
     CROWDED,
+    INSIDE,
     LEAVING,
+    NEAR_GUARD,
     NOT_FINITE,
     OK,
+    REJECTED,
     SETTLING,
     STEPPED,
     STEPPING,
@@ -21,6 +24,8 @@ from twinloop.solvers.engine.log import Log
 from twinloop.solvers.engine.part import Cell, Constant, Hook, Integers, Setting
 from twinloop.solvers.engine.resolution import LOG
 from twinloop.ticks import slack
+
+_MOST_STEPS_WAITED = 32
 
 
 class Scheduler(Log):
@@ -45,10 +50,21 @@ class Scheduler(Log):
     advised_step: Callable[[float], float] = Hook(float, returns=float)
     integrate: Callable[[], int] = Hook(returns=int)
     traverse: Callable[[], int] = Hook(returns=int)
+    locate: Callable[[], None] = Hook()
     is_watching: Callable[[], bool] = Hook(returns=bool)
 
     def main_loop(self) -> int:
         while True:
+            status = self.run_to_guard()
+            if status == NEAR_GUARD:
+                self.locate()
+                self.phase = INSIDE
+            elif status != OK:
+                return status
+
+    def run_to_guard(self) -> int:
+        """Lanes wait for each other on leaving a loop, so they search for their crossings together."""
+        for _ in range(_MOST_STEPS_WAITED):
             if self.phase >= STEPPED:
                 status = self.traverse() if self.dense and (self.always_dense or self.may_interpolate) else OK
                 if status != OK:
@@ -60,6 +76,7 @@ class Scheduler(Log):
                 self.phase, status = STEPPED, self.examine()
             if status != OK:
                 return status
+        return OK
 
     def run_plain_steps(self) -> int:
         """Until a step must be looked into. With no calls in this loop, a small model stays in registers."""
@@ -95,8 +112,11 @@ class Scheduler(Log):
                     if self.due[clock]:
                         self.next_hit[clock] += self.periods[clock]
                 self.phase = STEPPING
-            self.aim()
+            if not self.rejected:
+                self.aim()
             status = self.integrate()
+            if status == REJECTED:  # In a loop of its own, the other lanes would wait for it.
+                continue
             if status != OK:
                 return status
             if self.needs_rows() or self.dense:

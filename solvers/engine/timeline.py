@@ -32,6 +32,8 @@ class Timeline(Control):
     due: Integers = Cell(int, "clocks")
     dense: int = Cell(int)
     """Whether anything will look inside the present step."""
+    rejected: int = Cell(int, saved=False)
+    """Whether the present step is being tried again."""
 
     words: Array = Cell(float, "words", saved=False)
     """The whole buffer."""

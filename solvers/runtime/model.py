@@ -19,7 +19,7 @@ from twinloop.solvers.engine.crossings import Guards
 from twinloop.solvers.engine.log_rows import LogRows
 from twinloop.solvers.engine.monitors import monitors_of
 from twinloop.solvers.engine.presets import Presets
-from twinloop.solvers.engine.resolution import AUDIENCES, HISTORIES, RATES, SCORES, Resolver
+from twinloop.solvers.engine.resolution import AUDIENCES, GUARDS, HISTORIES, RATES, SCORES, Resolver
 from twinloop.solvers.engine.scheduler import Scheduler
 from twinloop.solvers.engine.scopes import Scopes
 from twinloop.solvers.engine.solvers import Auto, Solver
@@ -191,6 +191,7 @@ class Model:
             "channels": len(plan.clocks) + 1,
             "free_step": int(not plan.fixed_step),
             "follows_time": int(plan.follows_time),
+            "guards_are_plain": int(not (plan.needs[GUARDS].irregular or plan.needs[GUARDS].branching)),
             "always_dense": int(plan.looks_inside or plan.finds_branches),
             "keeps_scores": int(bool(plan.scorers)),
             "keeps_histories": int(bool(plan.historians or plan.averaged)),

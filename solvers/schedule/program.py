@@ -239,6 +239,7 @@ class Program(Constraints):
             "resets": [call._replace(gate=fired.plus(WORD * j)) for j, call in enumerate(self._all("reset"))],
             "settle": [self._part(Guards, "reset_fallen")],
             "locate": [self._part(Guards, "shorten_step")] if self.plan.guarded else [],
+            "nears_guard": [self._part(Guards, "may_fall")] if self.plan.guarded else [],
             "compare_guards": [self._part(Guards, "compare")],
             "max_step": [chatter] if self.plan.guarded else [],
         }
