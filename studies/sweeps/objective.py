@@ -47,10 +47,10 @@ class Objective(AbstractContextManager["Objective"]):
         self.cause = ""
         """Why a member last failed."""
 
-    def __call__(self, settings: Settings, paired: bool = False) -> Array:
-        """At least FAILED where a member failed. If `paired`, each even row takes the same steps as the next."""
+    def __call__(self, settings: Settings, paired: bool = False, rtol: float = 0.0) -> Array:
+        """At least FAILED where a member failed. `paired` and `rtol` are as in `Draws`."""
         count = len(self._plants)
-        batch = self._pool.run_all(self._draws(settings, paired=paired))
+        batch = self._pool.run_all(self._draws(settings, paired=paired, rtol=rtol))
         self.cause = next(iter(batch.failures.values()), self.cause)
         costs = costs_of(self._cost, batch.final, batch.failures)
         costs = costs.reshape(-1, count, 1 + paired).swapaxes(1, 2).reshape(-1, count)
@@ -63,10 +63,10 @@ class Objective(AbstractContextManager["Objective"]):
     def __exit__(self, *raised: Any) -> None:
         self._pool.__exit__(*raised)
 
-    def _draws(self, settings: Settings, *, paired: bool) -> Draws:
+    def _draws(self, settings: Settings, *, paired: bool, rtol: float = 0.0) -> Draws:
         """Partners lie side by side."""
         pairs = np.arange(len(next(iter(settings.values())))).reshape(-1, 1, 1 + paired)
         rows, plants = (each.ravel() for each in np.broadcast_arrays(pairs, np.arange(len(self._plants))[:, None]))
         repeated = self._plants[plants]
         values = repeated.values | {path: each[rows] for path, each in settings.items()}
-        return Draws(values, repeated.noise, paired=paired)
+        return Draws(values, repeated.noise, paired=paired, rtol=rtol)

@@ -12,7 +12,7 @@ from twinloop.scenario import Scenario
 from twinloop.solvers.engine.solvers import Solver
 from twinloop.studies.ensemble.config import Measure, SweepConfig
 from twinloop.studies.ensemble.draws import encode
-from twinloop.studies.optimise.search import Found, minimise, usual_candidates
+from twinloop.studies.optimise.search import Accuracy, Found, minimise, usual_candidates
 from twinloop.studies.sweeps.costs import FAILED, Cost
 from twinloop.studies.sweeps.objective import Objective
 from twinloop.studies.sweeps.ranges import Ranges, first_row
@@ -71,8 +71,8 @@ def tune(
     budget = usual_candidates(len(ranges.start), 300) if candidates is None else candidates
     with Objective(config, (plants, choices), ranges.present, cost, over, workers, client) as objective:
 
-        def judge(points: Array, paired: bool) -> Array:
-            costs = objective(ranges.at(points), paired)
+        def judge(points: Array, accuracy: Accuracy) -> Array:
+            costs = objective(ranges.at(points), *accuracy)
             if progress:
                 progress(min(objective.tried, budget))
             return costs

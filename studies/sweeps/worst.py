@@ -16,7 +16,7 @@ from twinloop.studies.ensemble.config import Measure, SweepConfig
 from twinloop.studies.ensemble.draws import encode
 from twinloop.studies.ensemble.ensemble import Ensemble
 from twinloop.studies.ensemble.workers import pool_for
-from twinloop.studies.optimise.search import minimise, usual_candidates
+from twinloop.studies.optimise.search import Accuracy, minimise, usual_candidates
 from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
 from twinloop.studies.sweeps.ranges import Ranges, first_row
 from twinloop.studies.sweeps.study import Study
@@ -90,10 +90,10 @@ def worst_case(
     ensemble.prepare(ensemble.checked(extremes))
     with pool_for(ensemble, workers, client) as pool:
 
-        def goodness(points: Array, paired: bool) -> Array:
+        def goodness(points: Array, accuracy: Accuracy) -> Array:
             nonlocal tried
             draws, _ = encode(config, len(points), values_at(points), 0)
-            batch = pool.run_all(dataclasses.replace(ensemble.checked(draws), paired=paired))
+            batch = pool.run_all(dataclasses.replace(ensemble.checked(draws), **accuracy._asdict()))
             tried += len(points)
             if progress:
                 progress(min(tried, budget))

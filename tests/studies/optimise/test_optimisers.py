@@ -48,3 +48,48 @@ def test_a_constant_in_the_cost_does_not_end_the_search_early(constant, size):
 
     found = minimise(costs, np.zeros(size), usual_candidates(size, 300), 0)
     assert found.converged and found.point == pytest.approx(centre, abs=3e-3)
+
+
+def bowl(points, centre):
+    return 1 + np.square(points - centre).sum(axis=1)
+
+
+@pytest.mark.parametrize(
+    "draft",
+    [
+        lambda points: bowl(points, 0.3) * (1 + 1e-5),
+        lambda points: bowl(points, 0.31) + 1e-3,
+        lambda points: bowl(points, 0.9),
+        lambda points: bowl(points, 0.3) + 1e-3 * np.sin(1e7 * points.sum(axis=1)),
+        lambda points: np.full(len(points), 1e300),
+    ],
+    ids=["close", "biased", "misleading", "noisy", "failing"],
+)
+def test_the_result_is_of_the_true_cost_whatever_its_drafts_say(draft):
+    def costs(points, accuracy):
+        return draft(points) if accuracy.rtol else bowl(points, 0.3)
+
+    found = minimise(costs, np.zeros(8), budget := usual_candidates(8, 300), 0)
+    assert found.cost == bowl(found.point[np.newaxis], 0.3)[0] == pytest.approx(1, abs=1e-6)
+    assert found.converged and found.tried <= budget
+
+
+@pytest.mark.parametrize("size", [6, 50])
+@pytest.mark.parametrize(
+    "cost, share",
+    [
+        (lambda away: abs(away).mean(axis=1), 0.02),
+        (lambda away: np.square(away).mean(axis=1) + 1e-4 * (1 + np.sin(1e7 * away.sum(axis=1))), 0.1),
+        (
+            lambda away: (
+                1 - np.exp(-np.square(away[:, :2]).sum(axis=1) / 0.01) - np.exp(-400 * (away[:, 0] + 0.5) ** 2) / 2
+            ),
+            0.01,
+        ),
+    ],
+    ids=["kinked", "noisy", "starting in the shallower well"],
+)
+def test_many_dimensions_need_no_smooth_bowl(cost, share, size):
+    start = np.full(size, 0.1)
+    found = minimise(lambda points, _: cost(points - 0.6), start, usual_candidates(size, 300), 0)
+    assert found.cost < share * cost(start[np.newaxis] - 0.6)[0]
