@@ -26,6 +26,7 @@ _FAITHFUL, _MISLEADING = 1e-4, 1e-2
 """How far a draft's cost may be from the true one, as a share of its magnitude."""
 _SHARE_OF_DRAFTS = 0.9
 _LAST_FALL, _LAST_SLOPE = 1e-6, 1e-3
+_ALONG_LINE = np.linspace(0, 1, 33)[1:]
 _FIRST_SAMPLE, _HOPELESS = 32, 100.0
 
 
@@ -94,6 +95,14 @@ def _corners(size: int, most: int, seed: int) -> Array:
     if 2**size <= most:
         return np.array(list(np.ndindex((2,) * size)), float)
     return np.random.default_rng(seed).random((most, size)).round()
+
+
+def _vertices(middle: Found, at_faces: Array) -> Array:
+    """On each axis, the lowest point of the parabola through a point and the two faces. It is blind to ripples."""
+    with np.errstate(all="ignore"):
+        below, above = (middle.cost - at_faces[0]) / middle.point, (at_faces[1] - middle.cost) / (1 - middle.point)
+        vertices = np.where(above > below, (middle.point - below / (above - below)) / 2, at_faces.argmin(axis=0))
+    return np.clip(np.where(np.isfinite(vertices), vertices, middle.point), 0, 1)
 
 
 class _Search:
@@ -181,6 +190,8 @@ class _Search:
         faces[0, axes, axes], faces[1, axes, axes] = 0.0, 1.0
         at_faces = self.evaluate(faces.reshape(-1, self._size)).reshape(2, self._size)
         self.evaluate(np.where(at_faces.min(axis=0) < before.cost, at_faces.argmin(axis=0), before.point)[np.newaxis])
+        if self._rtol:
+            self.evaluate(before.point + np.outer(_ALONG_LINE, _vertices(before, at_faces) - before.point))
         rises = at_faces[(self.best.cost < at_faces) & (at_faces < _HUGE)] - self.best.cost
         self._rise = float(np.median(rises)) if len(rises) else abs(self.best.cost)
 
@@ -213,7 +224,9 @@ class _Search:
 
         def stop_if_settled(_: Array) -> None:
             (point, cost, slopes), before = met[-1], min(cost for _, cost, _ in met[:-1])
-            if rtol and before - cost < _LAST_FALL and is_level(point, slopes, _LAST_SLOPE):
+            # A constant in the cost flattens its logarithm.
+            share = self._rise / self.magnitude if self._rise < self.magnitude else 1.0
+            if rtol and before - cost < share * _LAST_FALL and is_level(point, slopes, share * _LAST_SLOPE):
                 raise StopIteration
 
         with suppress(_Spent):

@@ -93,3 +93,14 @@ def test_many_dimensions_need_no_smooth_bowl(cost, share, size):
     start = np.full(size, 0.1)
     found = minimise(lambda points, _: cost(points - 0.6), start, usual_candidates(size, 300), 0)
     assert found.cost < share * cost(start[np.newaxis] - 0.6)[0]
+
+
+def test_ripples_do_not_hide_the_bottom_of_a_bowl_in_many_dimensions():
+    centre = np.linspace(0.25, 0.75, 20)
+
+    def costs(points, _):
+        away = 10 * (points - centre)
+        return np.sum(away**2 + 1 - np.cos(2 * np.pi * away), axis=1)
+
+    found = minimise(costs, np.full(20, 0.1), usual_candidates(20, 300), 0)
+    assert found.converged and found.point == pytest.approx(centre, abs=1e-3)
