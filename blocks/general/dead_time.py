@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from twinloop.blocks.general.quartics import LAST_NODE, Quartic, Tracing, slope_at, value_at
+from twinloop.blocks.general.quartics import LAST_NODE, Quartic, Tracing, is_level, slope_at, value_at
 from twinloop.blocks.general.tables import check_grid
 from twinloop.blocks.kernels.scalars import INSTANT, TINY, clip, later, locate
 from twinloop.fields import Array, Input, Memory, Option, Output, Param, Ring, StartTime, Table, added, from_start
@@ -28,6 +28,11 @@ class History(Tracing):
     count: int = Memory(0, doc="rows written")
     oldest: int = Memory(0, doc="the first row still needed")
     cursor: int = Memory(0, doc="a row near the one being read")
+    # Nearly every read is of the cursor's row. A copy spares finding it, which lanes must do one member at a time.
+    cursor_from: float = added(Memory(math.inf, "s", doc="when the cursor's row began"))
+    cursor_until: float = added(Memory(math.inf, "s", doc="when the next one did"))
+    cursor_length: float = added(Memory(0.0, "s"))
+    cursor_quartic: Array = added(Memory(0.0, shape=5))
     since_edge: int = Memory(0, doc="the first row that no jump or kink follows yet")
     origin: float = from_start(Memory(0.0, "s", doc="when the history starts"))
     newest: float = Memory(0.0, "s", doc="when it ends")
@@ -55,6 +60,8 @@ class History(Tracing):
 
     def row_at(self, when: float) -> int:
         """The last row that began by `when`, or else the oldest."""
+        if self.cursor_from <= when < self.cursor_until:
+            return self.cursor
         row = max(self.cursor, self.oldest)
         while row > self.oldest and self.cell(row, _BEGAN) > when:
             row -= 1
@@ -64,9 +71,13 @@ class History(Tracing):
 
     def recalled(self, when: float, margin: float) -> float:
         """The recorded input at `when`; a jump up to `margin` later counts as past."""
-        row = self.row_at(when + margin)
-        share = (when - self.cell(row, _BEGAN)) / max(self.cell(row, _LENGTH), TINY)
-        return value_at(self.quartic(row), clip(share, 0.0, 1.0))
+        if self.cursor_from <= when + margin < self.cursor_until:
+            began, length, c = self.cursor_from, self.cursor_length, self.cursor_quartic
+            piece = c[0], c[1], c[2], c[3], c[4]
+        else:
+            row = self.row_at(when + margin)
+            began, length, piece = self.cell(row, _BEGAN), self.cell(row, _LENGTH), self.quartic(row)
+        return value_at(piece, clip((when - began) / max(length, TINY), 0.0, 1.0))
 
     def bridged(self, t: float, when: float) -> float:
         """The input at `when`, which may lie between the end of the history and the present."""
@@ -79,8 +90,9 @@ class History(Tracing):
 
     def forgotten(self, t: float, lag: float) -> bool:
         """Whether the history is dropped that far back. Past times, which a constraint tries, do not count."""
-        is_dropped = self.oldest > 0 and t - lag < self.cell(self.oldest, _BEGAN) - slack(self.newest)
-        return is_dropped and t + slack(t) >= self.newest
+        if self.oldest == 0 or t - lag + slack(t) >= self.cursor_from:
+            return False
+        return t - lag < self.cell(self.oldest, _BEGAN) - slack(self.newest) and t + slack(t) >= self.newest
 
     def edge_after(self, when: float) -> float:
         """The first known jump or kink of the input after `when`; its start counts as one."""
@@ -106,9 +118,13 @@ class History(Tracing):
         return jump or abs(after - before) > _KINK * (abs(before) + abs(after)) + noise
 
     def append(self, piece: Quartic, began: float, ended: float) -> None:
-        """Add one row."""
+        """Add one row, or lengthen the last if the input is still held."""
         if self.count == 0:
             self.origin = began
+        elif is_level(piece) and piece == self.quartic(self.count - 1):
+            self.rows[(self.count - 1) % len(self.rows), _LENGTH] = ended - self.cell(self.count - 1, _BEGAN)
+            self.newest = ended
+            return
         elif not self.sampled and self.breaks(piece, ended - began):
             for row in range(max(self.since_edge, self.oldest), self.count):
                 self.rows[row % len(self.rows), _NEXT_EDGE] = began
@@ -119,6 +135,16 @@ class History(Tracing):
             self.rows[k, _QUARTIC + power] = piece[power]
         self.count += 1
         self.newest = ended
+
+    def move_cursor(self, when: float) -> None:
+        """To the row that holds `when`."""
+        self.cursor_from = math.inf
+        row = self.cursor = self.row_at(when)
+        self.cursor_from, self.cursor_length = self.cell(row, _BEGAN), self.cell(row, _LENGTH)
+        self.cursor_until = self.cell(row + 1, _BEGAN) if row + 1 < self.count else math.inf
+        piece = self.quartic(row)
+        for power in range(5):
+            self.cursor_quartic[power] = piece[power]
 
     def remember(self, t: float, node: int, lag: float, keep: float) -> None:
         """Record one node. The block now reads `lag` seconds back, and never more than `keep`."""
@@ -131,7 +157,7 @@ class History(Tracing):
         else:
             self.gather(t, node, self.u)
             return
-        self.cursor = self.row_at(t - lag)
+        self.move_cursor(t - lag + 4.0 * slack(t))  # A step that ends at a jump is recorded just before it.
         needed_from = self.step_began - keep if not self.sampled else t - keep
         while self.oldest + 1 < self.count and self.cell(self.oldest + 1, _BEGAN) < needed_from:
             self.oldest += 1

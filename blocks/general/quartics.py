@@ -50,6 +50,11 @@ def value_at(c: Quartic, s: float) -> float:
     return c[0] + s * (c[1] + s * (c[2] + s * (c[3] + s * c[4])))
 
 
+def is_level(c: Quartic) -> bool:
+    """Whether it is a constant."""
+    return c[1] == 0.0 and c[2] == 0.0 and c[3] == 0.0 and c[4] == 0.0
+
+
 def slope_at(c: Quartic, s: float) -> float:
     """Its first derivative by s."""
     return c[1] + s * (2.0 * c[2] + s * (3.0 * c[3] + s * 4.0 * c[4]))

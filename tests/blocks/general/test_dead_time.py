@@ -102,3 +102,14 @@ def test_a_delay_out_of_range_names_the_block(variable, offset):
     with pytest.raises(tl.SimulationError, match=r"(?s)(late|edge).*negative or above") as caught:
         tl.simulate(variable, until=3.0, params={"delay.offset": offset})
     assert len(caught.value.run["late"]) > 1
+
+
+@pytest.mark.parametrize("period", [None, 0.01])
+def test_a_held_input_takes_one_row_of_history_for_each_level(wired, period):
+    late = b.DeadTime(delay=2.5, period=period)
+    rig = wired(clock=b.Sine(period=0.01), step=b.Step(time=1.0, before=2.0, after=5.0), late=(late, "step"))
+    with tl.Simulation(rig, log_period=0.25) as sim:
+        sim.advance(until=6.0)
+        assert sim["late.count"] <= 3
+        delayed = sim.result()["late"]
+    np.testing.assert_array_equal(delayed.values, np.select([delayed.time < 2.5, delayed.time < 3.5], [0, 2], 5))
