@@ -15,11 +15,9 @@ from twinloop.fields import Array
 from twinloop.fingerprint import is_stock
 from twinloop.graph import Node, Port
 from twinloop.randomness import stream_key
-from twinloop.results.run import Event
 from twinloop.solvers.backends.interpreter import BlockRaised, Interpreter
 from twinloop.solvers.engine import control
 from twinloop.solvers.engine.control import BUSY, INSIDE, LEAVING, SETTLING, STOPPED, WORD_OF, Control
-from twinloop.solvers.engine.crossings import EVENT_ROWS, MOST_RESETS, Guards
 from twinloop.solvers.engine.scheduler import Scheduler
 from twinloop.solvers.ir import interrupts
 from twinloop.solvers.runtime import diagnosis
@@ -36,8 +34,8 @@ STRETCHES_IN_A_RUN = 250
 _STEPS_BETWEEN_CHECKS = 200_000
 # A caller's step takes microseconds, so what it touches of `Control` is reached directly.
 _PHASE, _BUDGET, _TICK, _HORIZON, _STOP = (WORD_OF[name] for name in ("phase", "budget", "tick", "horizon", "stop"))
-_LOG_FINAL, _EVENT_COUNT, _FAILURE = WORD_OF["log_final"], WORD_OF["event_count"], WORD_OF["failure"]
-_T, _WATCHED_UNTIL = WORD_OF["t"], WORD_OF["watched_until"]
+_LOG_FINAL, _FAILURE = WORD_OF["log_final"], WORD_OF["failure"]
+_T, _WATCHED_UNTIL, _CUT = WORD_OF["t"], WORD_OF["watched_until"], WORD_OF["cut"]
 _LONGEST_STEP, _LONGEST_STRETCH = WORD_OF["longest_step"], WORD_OF["longest_stretch"]
 
 
@@ -146,12 +144,6 @@ class Machine(Buffer):
         left: int = self._integers[_HORIZON] - self._integers[_TICK]
         return left
 
-    @property
-    def is_inside_step(self) -> bool:
-        """Whether it has paused between the ends of a step."""
-        inside: bool = self._integers[_PHASE] == INSIDE
-        return inside
-
     def pace(self, wait: Callable[[float], None]) -> None:
         """Have a paced model call `wait` before each hit."""
         (number,) = (call.number for call, _ in self.model.program.calls if call.interface.view.owner is Pacer)
@@ -203,20 +195,28 @@ class Machine(Buffer):
         if model.steps_in_a_run:
             self._floats[_LONGEST_STEP] = length / model.steps_in_a_run
 
-    def advance(self, stop: int, *, log_final: bool = False) -> int:
+    def advance(self, stop: int, log_final: bool = False) -> int:
         """Run until STOPPED at a tick, until a watch is CROSSED, or for a few hundredths of a second (BUSY)."""
         integers = self._integers
         integers[_STOP], integers[_LOG_FINAL] = stop, log_final
         if integers[_BUDGET] <= 0:
             integers[_BUDGET] = self._budget
             self._refilled = time.perf_counter()
-        while (status := self.call(self.entries["run"])) > BUSY:
+        while True:
+            try:  # As `call` does, but a process event is over in a few microseconds.
+                status: int = self.entries["run"](self.address)
+            except BlockRaised as raised:
+                self._raise(raised)
+            if interrupts.pending or integers[_FAILURE]:
+                self._raise()
+            if status < BUSY:
+                return status
+            if status == BUSY:
+                self._review()
+                return BUSY
             if status == control.CROWDED and self._take_requested_ends():
                 return BUSY
             self._attend(status)
-        if status == BUSY:
-            self._review()
-        return int(status)
 
     def run_to(self, stop: int, on_pause: Callable[[], None], *, log_final: bool = False) -> None:
         """Advance all the way to a tick. `on_pause` must empty the log and the events."""
@@ -225,41 +225,22 @@ class Machine(Buffer):
 
     def end_step(self, on_pause: Callable[[], None]) -> None:
         """If it has paused inside a step, make the step end here."""
-        if self.is_inside_step:
-            Control(self).cut = 1
-            self.run_to(self.tick, on_pause)
+        integers = self._integers
+        if integers[_PHASE] == INSIDE:
+            integers[_CUT], tick = 1, integers[_TICK]
+            while self.advance(tick) != STOPPED:
+                on_pause()
 
-    def invalidate_outputs(self) -> bool:
-        """Have the present outputs computed again, if they have been already. Whether they had."""
-        computed: bool = self._integers[_PHASE] == LEAVING
-        if computed:
+    def reopen_instant(self, on_pause: Callable[[], None]) -> bool:
+        """Before a change: end any step here, and have the outputs computed again. Whether they had been already."""
+        self.end_step(on_pause)
+        if computed := bool(self._integers[_PHASE] == LEAVING):
             self._integers[_PHASE] = SETTLING
         return computed
 
     def interrupt(self) -> None:
         """Have the compiled loop return at its next step."""
         self._integers[_BUDGET] = 0
-
-    def keep_events(self) -> None:
-        """Note each reset from now on, for `take_events`."""
-        if guards := len(self.model.program.guard_owners):
-            Guards(self).events = np.empty(
-                (EVENT_ROWS + 2 * (guards + MOST_RESETS * self.layout.sizes["named_guards"]), 4)
-            )
-
-    def take_events(self) -> list[Event]:
-        """The resets since last time."""
-        if not (count := self._integers[_EVENT_COUNT]):
-            return []
-        self._integers[_EVENT_COUNT] = 0
-        owners, events = self.model.program.guard_owners, []
-        for when, guard, chatter, name in Guards(self).events[:count].tolist():
-            node = owners[int(guard)]
-            if chatter or node not in self.model.event_names:
-                events.append(Event(when, node.name, "chatter" if chatter else "reset"))
-            elif name >= 0:
-                events.append(Event(when, node.name, "reset", self.model.event_text(node, int(name))))
-        return events
 
     def finite_lanes(self) -> np.ndarray:
         """Which members have had only finite outputs, and have finite states."""
@@ -275,6 +256,13 @@ class Machine(Buffer):
         try:
             result = entry(self.address, *arguments)
         except BlockRaised as raised:
+            self._raise(raised)
+        self._raise()
+        return result
+
+    def _raise(self, raised: BlockRaised | None = None) -> None:
+        """Whatever ended the last call, if anything did."""
+        if raised:
             raise diagnosis.block_raised(self, raised.number, raised.time, raised.__cause__) from raised.__cause__
         if interrupts.pending:
             interrupts.raise_pending()
@@ -282,7 +270,6 @@ class Machine(Buffer):
             self._integers[_FAILURE] = 0
             cause = self._raised or self._integers[_FAILURE + 1]
             diagnosis.raise_failure(self, number - 1, self._floats[_FAILURE + 2], cause)
-        return result
 
     def call_python(self, number: int) -> None:
         """Call a block's `open` or `close`."""

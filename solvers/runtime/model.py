@@ -170,14 +170,13 @@ class Model:
     def ticks(self, time: Any, what: str) -> int:
         """The tick nearest to a time in seconds; errors call it `what`."""
         value = time if type(time) is float else seconds(time)
-        if not 0 <= value * self.tick_rate < LAST_TICK:
+        if 0.0 <= (ticks := value * self.tick_rate) < 1e15:
+            return round(ticks)
+        if not 0 <= ticks < LAST_TICK:
             raise ModelError(
                 f"{what} is {value:g} s, but must be within 0 to {LAST_TICK / self.tick_rate:.3g} s, "
                 "which is as far as its ticks can count. Give a Simulation until=, or use rounder periods."
             )
-        ticks = value * self.tick_rate
-        if ticks < 1e15:
-            return round(ticks)
         return round(exact_seconds(time) * self.tick_rate)
 
     def _sizes(self) -> dict[str, int]:

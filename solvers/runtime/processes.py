@@ -1,22 +1,23 @@
 """SimPy as the outer scheduler: processes write seconds, SimPy counts ticks, and the compiled loop runs in between."""
 
-import heapq
 import inspect
 import itertools
 import math
 import traceback
 import weakref
+from collections import deque
 from collections.abc import Generator, Mapping, Sequence
+from heapq import heappush
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 import simpy
+from simpy.core import BoundClass
 from simpy.events import NORMAL, EventPriority
 
 from twinloop.errors import ModelError, SimulationError, TwinloopError, suggest
-from twinloop.results.run import Event
-from twinloop.scenario import Process
+from twinloop.scenario import Process as ProcessFunction
 from twinloop.solvers.engine.crossings import Watches
 from twinloop.solvers.runtime.machine import Machine
 from twinloop.solvers.runtime.overrides import checked
@@ -43,15 +44,26 @@ class _Watch(NamedTuple):
     then: "_Watch | None" = None
 
 
+class Process(simpy.Process):
+    """One that knows its place in the scenario."""
+
+    prefix: str
+    """What its paths are relative to."""
+    path: str
+
+
 class Environment(simpy.Environment):
     """What a process is given. `env[path]` reads a field of the running scenario, and assigning to it sets one."""
+
+    if not TYPE_CHECKING:
+        timeout = BoundClass(simpy.Timeout)  # SimPy binds only a class's own once and for all.
 
     def __init__(
         self,
         machine: Machine,
         access: SignalAccess,
         builder: RunBuilder,
-        processes: Sequence[tuple[str, Process]],
+        processes: Sequence[tuple[str, ProcessFunction]],
         replay_log: ReplayLog | None,
         *,
         acting: bool = True,
@@ -65,9 +77,7 @@ class Environment(simpy.Environment):
         self._tick_rate, self._ticks = machine.model.tick_rate, machine.model.ticks
         self._watches: list[_Watch] = []
         self._prefix = ""
-        self._prefixes: dict[object, str] = {}
-        self._names: dict[object, str] = {}
-        self._last = ""
+        self._last_finished: deque[simpy.Event] = deque(maxlen=1)
         for self._prefix, function in processes:
             generator = function(self)
             if not inspect.isgenerator(generator):
@@ -92,20 +102,21 @@ class Environment(simpy.Environment):
 
     def schedule(self, event: simpy.Event, priority: EventPriority = NORMAL, delay: Any = 0) -> None:
         """As in SimPy, with the delay rounded to ticks so that no error adds up."""
-        if delay != math.inf:
-            tick = self._now + self._ticks(delay, "The delay") if delay else self._now
-            heapq.heappush(self._queue, (tick, priority, next(self._eid), event))
+        if not delay:
+            heappush(self._queue, (self._now, priority, next(self._eid), event))
+        elif delay != math.inf:
+            heappush(self._queue, (self._now + self._ticks(delay, "The delay"), priority, next(self._eid), event))
 
     def process(self, generator: Generator[Any, Any, Any]) -> simpy.Process:
         """Start another process. Its paths are relative to the same scenario as its parent's."""
-        started = simpy.Process(self, generator)
-        self._prefixes[started] = prefix = self._prefixes.get(self._active_proc, self._prefix)
-        self._names[started] = prefix + started.name
-        started.callbacks.append(self._forget)
+        started = Process(self, generator)
+        started.prefix = prefix = getattr(self._active_proc, "prefix", self._prefix)
+        started.path = prefix + started.name
+        started.callbacks.append(self._last_finished.append)
         return started
 
     def __getitem__(self, path: str) -> Any:
-        path, replay_log = self._prefixes.get(self._active_proc, "") + path, self._replay_log
+        path, replay_log = getattr(self._active_proc, "prefix", "") + path, self._replay_log
         if replay_log is None:
             return self._access.read(path)
         replay_log.sign(f"{self._now} {path}")
@@ -118,16 +129,16 @@ class Environment(simpy.Environment):
 
     def __setitem__(self, path: str, value: Any) -> None:
         active = self._active_proc
-        path = self._prefixes.get(active, "") + path
+        path = getattr(active, "prefix", "") + path
         if self._replay_log:
             self._replay_log.sign(f"{self._now} {path} = {value.tolist() if isinstance(value, np.ndarray) else value}")
         if self.acting:
-            self._access.write(path, value, self._names.get(active, "process"))
+            self._access.write(path, value, getattr(active, "path", "process"))
 
     def note(self, text: str) -> None:
         """Add an event to the run."""
         if self.acting:
-            self._builder.add(Event(self.now, self._names.get(self._active_proc, "process"), "note", str(text)))
+            self._builder.add(self.now, getattr(self._active_proc, "path", "process"), "note", str(text))
 
     def stop(self, reason: str = "stopped the run") -> None:
         """End the run, as complete, once the processes that are due at this instant have run."""
@@ -156,29 +167,27 @@ class Environment(simpy.Environment):
         """Whether a process waits for a level."""
         return bool(self._watches)
 
-    def serve(self, tick: int) -> None:
-        """Run every process that is due at this tick, or whose level is met."""
-        self._now, queue = tick, self._queue
-        watched = bool(self._watches)
-        for _ in range(_MOST_EVENTS_AT_ONCE):
-            if not (queue and queue[0][0] <= tick):
-                if not self.acting:
-                    return
-                watched = watched or bool(self._watches)
-                if not (self._watches and self._trigger_met()):
-                    break
-            else:
+    def serve(self, tick: int) -> float:
+        """Run every process that is due at this tick, or whose level is met. Returns `next_tick`."""
+        self._now, queue, watched, events = tick, self._queue, bool(self._watches), 0
+        while (events := events + 1) <= _MOST_EVENTS_AT_ONCE:
+            if queue and queue[0][0] <= tick:
                 try:
                     self.step()
                 except Exception as error:
                     raise self._explain(error) from error.__cause__ or error
-        else:
-            raise SimulationError(
-                f"Processes ran {_MOST_EVENTS_AT_ONCE:,} times at t = {self.now:.9g} s. "
-                "One must be looping without a delay."
-            )
-        if watched:
-            self.post_watches()
+                continue
+            if self._watches and self.acting:
+                watched = True
+                if self._trigger_met():
+                    continue
+            if watched and self.acting:
+                self.post_watches()
+            return queue[0][0] if queue else math.inf
+        raise SimulationError(
+            f"Processes ran {_MOST_EVENTS_AT_ONCE:,} times at t = {self.now:.9g} s. "
+            "One must be looping without a delay."
+        )
 
     def post_watches(self) -> None:
         """Tell the compiled loop which levels to stop at."""
@@ -208,14 +217,10 @@ class Environment(simpy.Environment):
             self.serve(int(self._queue[0][0]))
         self._now = tick
 
-    def _forget(self, finished: simpy.Event) -> None:
-        del self._prefixes[finished]
-        self._last = self._names.pop(finished)
-
     def _await(
         self, path: str, level: Any, index: int | None, signs: Sequence[float], *, from_near_side: bool
     ) -> simpy.Event:
-        port, _ = self._access.port(self._prefixes.get(self._active_proc, "") + path)
+        port, _ = self._access.port(getattr(self._active_proc, "prefix", "") + path)
         place = self._machine.model.layout.places[port]
         if port.size > 1 and (index is None or not 0 <= index < port.size or place.dtype.itemsize != WORD):
             raise ModelError(
@@ -276,10 +281,8 @@ class Environment(simpy.Environment):
         ]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         what = "stopped" if isinstance(original, TwinloopError) else f"raised {type(original).__name__}"
-        return SimulationError(
-            f"The process {self._names.get(self._active_proc, self._last)} {what}{place} at t = {self.now:.9g} "
-            f"s: {original}"
-        )
+        name = getattr(self._active_proc or next(iter(self._last_finished), None), "path", "")
+        return SimulationError(f"The process {name} {what}{place} at t = {self.now:.9g} s: {original}")
 
 
 def repeated(
@@ -287,7 +290,7 @@ def repeated(
     machine: Machine,
     access: SignalAccess,
     builder: RunBuilder,
-    processes: Sequence[tuple[str, Process]],
+    processes: Sequence[tuple[str, ProcessFunction]],
 ) -> Environment:
     """Processes as they were when a snapshot's fields were taken. The machine is left untouched."""
     environment = Environment(machine, access, builder, processes, ReplayLog.of(fields), acting=False)

@@ -15,6 +15,7 @@ from twinloop.graph import Node, Port
 from twinloop.results.run import Event, Paths, Run, Setup
 from twinloop.results.run_data import part_of
 from twinloop.solvers.engine.control import STOPPED
+from twinloop.solvers.engine.crossings import EVENT_ROWS, MOST_RESETS, Guards
 from twinloop.solvers.runtime.machine import Machine
 from twinloop.solvers.runtime.model import Model, per_model
 from twinloop.solvers.runtime.overrides import read
@@ -62,9 +63,8 @@ class RunBuilder:
         self._channels = channels
         self._description = _description_of(model)
         self._stream: Stream | None = None
-        self._recorder = Recorder(machine, self._channels)
-        self._events: list[Event] = []
-        machine.keep_events()
+        self._guards = Guards(machine) if model.program.guard_owners else None
+        self.forget()
         self.wall_time = 0.0
 
     def describe(self, blocks: Mapping[Node, Block], initial: Mapping[Port, Any], seed: int, member: int) -> None:
@@ -107,8 +107,12 @@ class RunBuilder:
 
     def forget(self) -> None:
         """Drop what was logged, and have a machine that is new log from its present."""
-        self._recorder, self._events = Recorder(self._machine, self._channels), []
-        self._machine.keep_events()
+        machine = self._machine
+        self._recorder = Recorder(machine, self._channels)
+        self._events: list[Event] = []
+        if self._guards:
+            most = len(machine.model.program.guard_owners) + MOST_RESETS * machine.layout.sizes["named_guards"]
+            self._guards.events = np.empty((EVENT_ROWS + 2 * most, 4))
 
     def restart(self) -> None:
         """Forget what was logged, and log on from the machine's present."""
@@ -122,13 +126,15 @@ class RunBuilder:
                 f"Cannot {action} while streaming to {self._out}. Close the simulation first, or leave out out=."
             )
 
-    def add(self, event: Event) -> None:
-        """Add an event after those that the machine has recorded."""
-        self._events += *self._machine.take_events(), event
+    def add(self, *fields: Any) -> None:
+        """Add an `Event` of these four fields, after those that the machine has recorded."""
+        if self._guards:
+            self._take_resets()
+        self._events.append(tuple.__new__(Event, fields))  # Twice as quick as its own constructor.
 
     def collect(self) -> None:
         """Empty whatever the machine has filled."""
-        self._events += self._machine.take_events()
+        self._take_resets()
         self._recorder.make_room()
         if self._stream and self._recorder.is_bulky():
             self.flush()
@@ -153,12 +159,24 @@ class RunBuilder:
 
     def end(self, status: str) -> Run:
         """The finished run."""
-        self._events += self._machine.take_events()
+        self._take_resets()
         self._recorder.keep()
         if self._stream:
             self._recorder.thin()
         run = self._in_memory(self._recorder.chunks, self._machine.bytes, status)
         return self._stream.finish(run, self._recorder.chunks) if self._stream else run
+
+    def _take_resets(self) -> None:
+        """Move those that the machine has noted to the events."""
+        if not (self._guards and (count := self._guards.event_count)):
+            return
+        self._guards.event_count, model = 0, self._machine.model
+        for when, guard, chatter, name in self._guards.events[:count].tolist():
+            node = model.program.guard_owners[int(guard)]
+            if chatter or node not in model.event_names:
+                self._events.append(Event(when, node.name, "chatter" if chatter else "reset"))
+            elif name >= 0:
+                self._events.append(Event(when, node.name, "reset", model.event_text(node, int(name))))
 
     def _in_memory(self, chunks: dict[int, list[Array]], buffer: np.ndarray, status: str) -> Run:
         model = self._machine.model

@@ -10,7 +10,6 @@ from twinloop.elements import split_index
 from twinloop.errors import ModelError
 from twinloop.fields import SETTINGS, Kind
 from twinloop.graph import Node, Port
-from twinloop.results.run import Event
 from twinloop.solvers.runtime import overrides
 from twinloop.solvers.runtime.machine import Machine
 from twinloop.solvers.runtime.model import VARIABLE
@@ -24,13 +23,16 @@ class _Target(NamedTuple):
     """Its cell if it is one float that needs no check but its bounds, else None."""
     low: float
     high: float
+    is_recorded: bool
+    is_prepared: bool
+    """Whether its block derives anything from it, or passes it on."""
 
 
 class SignalAccess:
     """Changes take effect at the present instant: outputs are computed again before anything reads or logs them."""
 
     def __init__(self, machine: Machine, blocks: Mapping[Node, Block], builder: RunBuilder) -> None:
-        self._machine, self._builder = machine, builder
+        self._machine, self._builder, self._collect = machine, builder, builder.collect
         self._readable: dict[str, tuple[Port, Any]] = {}
         self._writable: dict[str, list[_Target]] = {}
         self.running = False
@@ -62,36 +64,22 @@ class SignalAccess:
         """Bring the outputs up to date with the changes made."""
         if self.unsettled and not self.running:
             self.unsettled = False
-            self._machine.run_to(self._machine.tick, self._builder.collect)
+            self._machine.run_to(self._machine.tick, self._collect)
 
     def write(self, path: str, value: Any, source: str = "caller") -> None:
         """Set a parameter, a state, or an input that has no wire."""
         machine = self._machine
-        for port, cell, low, high in self._writable.get(path) or self._targets(path):
-            simple = cell is not None and type(value) is float and low < value < high
-            number = value if simple else overrides.checked(port, value)
-            kind = port.field.kind
-            block = self._changed_block(port, number) if kind is Kind.PARAM and cell is None else None
-            if not self.running:
-                if not (computed := machine.invalidate_outputs()) and machine.is_inside_step:
-                    self.end_step()
-                    computed = machine.invalidate_outputs()
-                self.unsettled |= computed
-            if simple:
-                cell[0] = number
-            elif block:
-                overrides.write_settings(machine, port.node, self._blocks.get(port.node, port.node.block), block)
-                self._blocks[port.node] = block
+        for port, cell, low, high, is_recorded, is_prepared in self._writable.get(path) or self._targets(path):
+            if cell is not None and type(value) is float and low < value < high:
+                if not self.running and machine.reopen_instant(self._collect):
+                    self.unsettled = True
+                cell[0] = value
             else:
-                machine.array(port)[...] = number
-            if kind is not Kind.INPUT:
-                self._builder.add(Event(machine.time, source, "set", f"{path} = {value}"))
-                if kind is Kind.PARAM:
-                    machine.prepare(port.node)
-
-    def end_step(self) -> None:
-        """If the machine has paused inside a step, make the step end here."""
-        self._machine.end_step(self._builder.collect)
+                self._write_checked(port, value, in_block=cell is None and port.field.kind is Kind.PARAM)
+            if is_recorded:
+                self._builder.add(machine.time, source, "set", f"{path} = {value}")
+            if is_prepared:
+                machine.prepare(port.node)
 
     def reread(self) -> None:
         """Take the parameters from the buffer, after it was restored."""
@@ -101,6 +89,17 @@ class SignalAccess:
                 values = {name: overrides.read(self._machine.array(Port(node, name))) for name in names}
                 new = {name: each for name, each in values.items() if np.any(each != getattr(node.block, name))}
                 self._blocks[node] = changed(node.block, new, node.name)
+
+    def _write_checked(self, port: Port, value: Any, *, in_block: bool) -> None:
+        number = overrides.checked(port, value)
+        block = self._changed_block(port, number) if in_block else None
+        if not self.running and self._machine.reopen_instant(self._collect):
+            self.unsettled = True
+        if block:
+            overrides.write_settings(self._machine, port.node, self._blocks.get(port.node, port.node.block), block)
+            self._blocks[port.node] = block
+        else:
+            self._machine.array(port)[...] = number
 
     def _cell(self, port: Port) -> Any:
         place = self._machine.layout.places[port]
@@ -115,8 +114,9 @@ class SignalAccess:
             if port.name in node.sources:
                 raise ModelError(f"Cannot set {port}: it is wired to {node.sources[port.name]}.")
             checks_block = field.kind is Kind.PARAM and (_is_checked(node) or port.name in TIMING)
-            low = field.lower_limit
-            targets.append(_Target(port, None if checks_block else self._cell(port), low, field.bounds[1]))
+            cell, is_recorded = None if checks_block else self._cell(port), field.kind is not Kind.INPUT
+            is_prepared = field.kind is Kind.PARAM and (node.has("prepare") or node.has("apply_parameters"))
+            targets.append(_Target(port, cell, field.lower_limit, field.bounds[1], is_recorded, is_prepared))
         self._writable[path] = targets
         return targets
 

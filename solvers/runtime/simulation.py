@@ -1,12 +1,9 @@
 """`simulate`, and `Simulation` for callers who step a run themselves."""
 
 import contextlib
-import math
 import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from twinloop.block import Block
@@ -14,11 +11,10 @@ from twinloop.clock import Clock
 from twinloop.errors import FileError, Interrupted, ModelError, SimulationError
 from twinloop.fields import Kind
 from twinloop.graph import Node, Port
-from twinloop.results.run import Event, Run
+from twinloop.results.run import Run
 from twinloop.scenario import Scenario
-from twinloop.solvers.engine.control import BUSY, STOPPED
 from twinloop.solvers.engine.solvers import Solver
-from twinloop.solvers.ir import interrupts
+from twinloop.solvers.runtime.driver import Driver
 from twinloop.solvers.runtime.machine import Machine
 from twinloop.solvers.runtime.model import Model, model_of
 from twinloop.solvers.runtime.overrides import checked, overridden
@@ -27,12 +23,7 @@ from twinloop.solvers.runtime.run_builder import RunBuilder, announced
 from twinloop.solvers.runtime.signal_access import SignalAccess
 
 if TYPE_CHECKING:
-    from twinloop.solvers.runtime.processes import Environment
     from twinloop.solvers.runtime.snapshots import Snapshot
-
-_SECONDS_BETWEEN_REPORTS = 0.1
-# The writer holds the GIL for a millisecond or two, which a paced run should feel in well under 1% of its steps.
-_SECONDS_BETWEEN_FLUSHES = 0.5
 
 
 def simulate(
@@ -165,11 +156,10 @@ class Simulation:
         for port, value in origin.initial.items():
             self.machine.array(port)[...] = value
         self._builder.describe(origin.blocks, origin.initial, origin.seed, origin.member)
-        self._processes: Environment | None = None
+        self._driver = Driver(self.machine, self._access, self._builder, self._progress)
         self._resources: contextlib.ExitStack | None = None
-        self._begun = self._interrupted = False
+        self._begun = False
         self._run: Run | None = None
-        self._reported = self._flushed = time.perf_counter()
 
     def reset(
         self, *, initial: Mapping[str, Any] | None = None, seed: int | None = None, member: int | None = None
@@ -183,8 +173,8 @@ class Simulation:
             _check_seed(seed, member)
             starts = origin.initial | _initial_values(model, initial)
             origin = origin._replace(initial=starts, seed=int(seed), member=int(member))
-        if self._processes:
-            self._processes.acting = False  # Their `finally` clauses run when they are dropped.
+        if self._driver.processes:
+            self._driver.processes.acting = False  # Their `finally` clauses run when they are dropped.
         if self._run is None and self._resources:
             self._end("complete")
         if self._run is not None or model.calls_python or not model.plan.compiled:
@@ -213,7 +203,7 @@ class Simulation:
 
     def note(self, text: str, source: str = "caller") -> None:
         """Add an event to the run, at the present time."""
-        self._builder.add(Event(self.time, source, "note", str(text)))
+        self._builder.add(self.time, source, "note", str(text))
 
     def step(self, duration: Any) -> None:
         """Advance by `duration` seconds."""
@@ -250,7 +240,7 @@ class Simulation:
 
         self.step(0.0)
         self._refuse_if_ended()
-        return take(self.machine, self._processes)
+        return take(self.machine, self._driver.processes)
 
     def restore(self, snapshot: "Snapshot | str | os.PathLike[str]") -> None:
         """Continue from a snapshot or its file. The log starts again from there."""
@@ -272,10 +262,10 @@ class Simulation:
         except BaseException as error:
             self._end(f"failed: {error}")
             raise
-        if self._processes:
-            self._processes.acting = False  # Their `finally` clauses run when they are dropped.
+        if self._driver.processes:
+            self._driver.processes.acting = False  # Their `finally` clauses run when they are dropped.
         if processes:
-            self._processes = processes
+            self._driver.processes = processes
             processes.post_watches()
         self._builder.restart()
         self._access.reread()
@@ -311,7 +301,7 @@ class Simulation:
             try:
                 # Ctrl-C would be lost inside a callback. Without callbacks, a short run can spare itself the handler.
                 if self.machine.model.calls_python or not self._drive(horizon, closing, briefly=True):
-                    with self._deferring_interrupts():
+                    with self._driver.deferring_interrupts():
                         self._drive(horizon, closing)
             finally:
                 self._builder.wall_time += time.perf_counter() - began
@@ -328,35 +318,13 @@ class Simulation:
         enders = [name for name, tick in ends.items() if tick <= self.machine.tick] if ends else ()
         for name in enders:
             self.note("asked to end the run", name)
-        if enders or (self._processes and self._processes.stopped):
+        if enders or (self._driver.processes and self._driver.processes.stopped):
             self._end("complete")
 
-    def _drive(self, horizon: int, closing: bool, *, briefly: bool = False) -> bool:
-        """Whether the horizon was reached; `briefly` gives up as soon as the run proves to be a long one."""
+    def _drive(self, horizon: int, closing: bool, briefly: bool = False) -> bool:
         if not self._begun:
             self._begin()
-        machine, access, processes = self.machine, self._access, self._processes
-        while True:
-            if machine.requested_ends and (end := min(machine.requested_ends.values())) <= horizon:
-                horizon, closing = end, True
-                machine.head_for(horizon)
-            waiting = processes.next_tick() if processes else math.inf
-            last = waiting > horizon and not (processes and processes.is_watching() and machine.tick < horizon)
-            access.running = True
-            status = machine.advance(horizon if waiting > horizon else int(waiting), log_final=closing and last)
-            access.running = access.unsettled = False
-            if status == BUSY or self._interrupted:
-                self._report()
-                if briefly:
-                    return False
-            elif last and status == STOPPED and machine.tick >= horizon:
-                return True
-            elif processes:
-                processes.serve(machine.tick)
-                if processes.stopped:
-                    access.end_step()
-                    horizon, closing, processes = machine.tick, True, None
-                    machine.head_for(horizon)
+        return self._driver.drive(horizon, closing, briefly)
 
     def _begin(self) -> None:
         self._begun = True
@@ -373,24 +341,14 @@ class Simulation:
                     self._resources.callback(machine.call_python, call.number)
                 for call in opens:
                     machine.call_python(call.number)
-        if self.scenario.processes and not self._processes:
+        if self.scenario.processes and not self._driver.processes:
             from twinloop.solvers.runtime.processes import Environment
             from twinloop.solvers.runtime.replay_log import ReplayLog
 
             replay_log = ReplayLog() if self._keeps_replay_log else None
-            self._processes = Environment(machine, self._access, self._builder, self.scenario.processes, replay_log)
-
-    def _report(self) -> None:
-        self._builder.collect()
-        if self._interrupted:
-            raise KeyboardInterrupt
-        now = time.perf_counter()
-        if now >= self._flushed + _SECONDS_BETWEEN_FLUSHES:
-            self._flushed = now
-            self._builder.flush()
-        if self._progress and now >= self._reported + _SECONDS_BETWEEN_REPORTS:
-            self._reported = now
-            self._progress(self.time)
+            self._driver.processes = Environment(
+                machine, self._access, self._builder, self.scenario.processes, replay_log
+            )
 
     def _end(self, status: str) -> Run:
         self._access.running = True  # Nothing may advance the machine from here on.
@@ -411,25 +369,3 @@ class Simulation:
             self._run = error.run
             raise
         return self._run
-
-    @contextlib.contextmanager
-    def _deferring_interrupts(self) -> Iterator[None]:
-        """Let the first Ctrl-C take effect between calls into compiled code, where no rows can be lost."""
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        ):
-            yield
-            return
-
-        def defer(number: int, frame: Any) -> None:
-            if self._interrupted or interrupts.is_polling(frame):
-                raise KeyboardInterrupt
-            self._interrupted = True
-            self.machine.interrupt()
-
-        signal.signal(signal.SIGINT, defer)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
