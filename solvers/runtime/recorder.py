@@ -24,7 +24,7 @@ from twinloop.ticks import LAST_TICK
 
 READABLE = (Kind.OUTPUT, Kind.STATE, Kind.MEMORY, Kind.INPUT, Kind.PARAM, Kind.DERIVED)
 _MOST_CHUNK_WORDS = 2**21
-_SPARE_ROWS = 3
+_FEWEST_ROWS, _SPARE_ROWS = 256, 3
 _LARGEST_SHOWN_STATE = 100
 _SURELY_FITS = 2**30
 _MOST_REMEMBERED = 64
@@ -215,7 +215,8 @@ class Recorder:
         ticks = self._machine.ticks_left
         size = 0
         for channel, width in widths.items():
-            wanted = max(math.ceil(ticks * self.channels.rows_per_tick[channel]) + 2, self._counts[channel], 256)
+            expected = math.ceil(ticks * self.channels.rows_per_tick[channel])
+            wanted = max(expected + expected // 8 + _FEWEST_ROWS, self._counts[channel])  # Some rows are unforeseen.
             rows = min(wanted, max(_MOST_CHUNK_WORDS // (width * len(widths)), 1))
             self._cursor[channel] = self._taken[channel] = size
             self._end[channel] = size + rows * width

@@ -23,32 +23,35 @@ class Thinner:
 
     def thinned(self, rows: Array) -> Array:
         """Those rows that are needed. Any before the first sample instant or after the last stay."""
-        self._fill_in_scores(rows)
+        if self._scores:
+            self._fill_in_scores(rows)
         if not self._columns:
             return rows
-        extra = rows[:, -1] != AT_SAMPLE
-        samples = np.flatnonzero(~extra)
-        inner = np.flatnonzero(extra)
-        inner = inner[(inner > samples[0]) & (inner < samples[-1])] if len(samples) else inner[:0]
+        # In a long log few rows are extra, so as little as possible is done with the others.
+        extra = (rows[:, -1] != AT_SAMPLE).nonzero()[0]
+        period = extra - np.arange(len(extra))  # How many samples come before each.
+        inside = slice(period.searchsorted(1), period.searchsorted(len(rows) - len(extra)))
+        inner, period = extra[inside], period[inside]
         if not len(inner):
             return rows
-        period = np.searchsorted(samples, inner) - 1
-        before, after, time = samples[period], samples[period + 1], rows[:, 0]
-        share = ((time[inner] - time[before]) / (time[after] - time[before]))[:, np.newaxis]
-        needed = np.zeros(len(samples), bool)
+        first, last = period.searchsorted(period), period.searchsorted(period, "right")
+        before, after, time = inner[first] - 1, inner[last - 1] + 1, rows[:, 0]
+        share = (time[inner] - time[before]) / (time[after] - time[before])
+        needed = np.zeros(len(inner), bool)  # For each period, at its first inner row.
         for number, (read, held) in enumerate(self._columns):
-            values = read(rows).reshape(len(rows), -1)
+            series = np.ascontiguousarray(read(rows).reshape(len(rows), -1).T)  # Quicker to reduce.
+            value, start = series.take(inner, 1), series.take(before, 1)
             if held:
-                strays = values[inner] != values[before]
+                strays = value != start
             else:
-                low, high = self._range(number, values)
                 with np.errstate(invalid="ignore"):
-                    error = np.abs(values[inner] - values[before] - share * (values[after] - values[before]))
-                    strays = error > BETWEEN_SAMPLES * (high - low) + 1e-13 * max(-low.min(), high.max())
-            needed[period[strays.any(axis=1)]] = True
+                    error = abs(value - start - share * (series.take(after, 1) - start))
+                    strays = error > self._tolerance(number, series)
+            needed[first[strays.nonzero()[1]]] = True
         kept = np.ones(len(rows), bool)
-        kept[inner[~needed[period]]] = False
-        return rows.compress(kept, axis=0)
+        kept[inner] = needed[first]
+        # With each row as one element, NumPy copies whole runs of them at once.
+        return rows.view(f"V{rows[0].nbytes}")[:, 0][kept].view(float).reshape(-1, rows.shape[1])
 
     def _fill_in_scores(self, rows: Array) -> None:
         """A score that has no preview, as in Python, is interpolated inside a step."""
@@ -57,8 +60,11 @@ class Thinner:
             for values in read(rows).reshape(len(rows), -1).T:
                 values[inside] = np.interp(rows[inside, 0], rows[~inside, 0], values[~inside])
 
-    def _range(self, number: int, values: Array) -> tuple[Array, Array]:
-        low, high = self._ranges.get(number, (values[0], values[0]))
-        series = np.ascontiguousarray(values.T)  # Reducing along rows is several times as quick.
-        self._ranges[number] = np.fmin(low, np.fmin.reduce(series, 1)), np.fmax(high, np.fmax.reduce(series, 1))
-        return self._ranges[number]
+    def _tolerance(self, number: int, series: Array) -> Array:
+        """For each element of a signal, as a column."""
+        low, high = np.fmin.reduce(series, 1, keepdims=True), np.fmax.reduce(series, 1, keepdims=True)
+        if seen := self._ranges.get(number):
+            low, high = np.fmin(low, seen[0]), np.fmax(high, seen[1])
+        self._ranges[number] = low, high
+        tolerance: Array = BETWEEN_SAMPLES * (high - low) + 1e-13 * np.fmax.reduce(np.fmax(-low, high))
+        return tolerance
