@@ -32,7 +32,7 @@ def reference_deg(time: tl.Array) -> tl.Array:
 
 
 def scored(time: tl.Array) -> NDArray[np.bool_]:
-    """Which times count towards the error: the sine, and the last second of each hold."""
+    """Which times count towards the settled errors: the sine, and the last second of each hold."""
     return (time >= SINE_BEGIN) | (time % HOLD_TIME >= HOLD_TIME - 1.0)
 
 
@@ -43,7 +43,9 @@ def build() -> tl.Scenario:
         reference=Playback(
             time=time, values=np.radians(reference_deg(time)), unit="rad", interpolation="previous", period=PERIOD
         ),
-        controller=PID(kp="0.6 V/deg", ki="1.5 V/(deg*s)", lower="0 V", upper="6 V", period=PERIOD),
+        # The angle stalls while the wire crosses its hysteresis. With kp/ki under about 1 s, the integral winds up
+        # meanwhile, and the loop hunts.
+        controller=PID(kp="1.2 V/deg", ki="0.8 V/(deg*s)", lower="0 V", upper="6 V", period=PERIOD),
         arm=SmaBendingActuator(period=PERIOD),
         sensor=Noise(std="0.2 deg", period=PERIOD),
     )
@@ -52,17 +54,27 @@ def build() -> tl.Scenario:
 
 
 def figures(result: tl.Run) -> dict[str, Any]:
-    """How well a run of the loop tracked. The errors are None if it ended before any scored time."""
+    """How well a run of the loop tracked. A figure is None if the run ended before the times that it covers."""
     angle = result["arm.angle"].to("deg")
-    error = (angle.values - result["reference.y"].to("deg").at(angle.time))[scored(angle.time)]
+    error = angle.values - result["reference.y"].to("deg").at(angle.time)
+    settled = error[scored(angle.time)]
     found = {
-        "rms_error_deg": float(np.sqrt(np.mean(error**2))) if len(error) else None,
-        "peak_error_deg": float(np.abs(error).max()) if len(error) else None,
+        "rms_error_deg": float(np.sqrt(np.mean(settled**2))) if len(settled) else None,
+        "whole_run_rms_deg": float(np.sqrt(np.mean(error**2))),
+        "peak_error_deg": float(np.abs(settled).max()) if len(settled) else None,
         "realtime_factor": result.realtime_factor,
     }
     if _is_known(result, "arm.temperature"):
         found["peak_temperature_K"] = float(result["arm.temperature"].values.max())
+        found["hold_swing_K"] = _hold_swing(result["arm.temperature"])
     return found
+
+
+def _hold_swing(temperature: tl.Signal) -> float | None:
+    """The widest range in the second half of any hold. Hysteresis hides hunting from the angle, but not from this."""
+    hold, into = np.divmod(temperature.time, HOLD_TIME)
+    halves = [temperature.values[(hold == k) & (into >= HOLD_TIME / 2)] for k in range(len(HOLDS_DEG))]
+    return max((float(np.ptp(half)) for half in halves if len(half)), default=None)
 
 
 def _is_known(result: tl.Run, path: str) -> bool:
