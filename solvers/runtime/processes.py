@@ -41,6 +41,8 @@ class _Watch(NamedTuple):
     number: int
     event: "weakref.ref[simpy.Event]"
     """Weak, so that a watch ends when nothing can wait for it any more, as after `timeout | crossing` timed out."""
+    waiting: list[Any]
+    """The event's callbacks. Nothing else may refer to a process that waits for it, which would then be collected."""
     then: "_Watch | None" = None
 
 
@@ -234,9 +236,8 @@ class Environment(simpy.Environment):
             self._replay_log.sign(f"{self._now} {port}[{index}] at {value} {signs} {from_near_side}")
         event, word, cell = self.event(), place.word + (index or 0), self._machine.cell(port, index or 0)
         for sign in signs:
-            watch = _Watch(
-                word, sign, float(value), place.dtype.kind != "f", cell, next(self._numbers), weakref.ref(event)
-            )
+            number, is_integer = next(self._numbers), place.dtype.kind != "f"
+            watch = _Watch(word, sign, float(value), is_integer, cell, number, weakref.ref(event), event.callbacks)
             near = watch._replace(sign=-sign, level=math.nextafter(watch.level, -sign * math.inf), then=watch)
             self._watches.append(near if from_near_side else watch)
         return event

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import numpy as np
@@ -148,3 +149,18 @@ def test_peek_is_in_seconds_and_a_process_cannot_run_its_environment():
     with pytest.raises(tl.SimulationError, match="cannot run its environment"):
         tl.simulate(rig, 1.0)
     assert seen == [0.75, float("inf")]
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda env: env.above("lag.y", 0.5), lambda env: env.above("lag.y", 0.5) | env.event()]
+)
+def test_a_process_that_waits_only_for_a_level_outlives_a_garbage_collection(wait):
+    def waiting(env):
+        yield wait(env)
+        env.note("there")
+
+    def collecting(env):
+        yield env.timeout(0.1)
+        gc.collect()
+
+    assert notes(tl.simulate(rig(waiting, collecting), 2.0)) == [(pytest.approx(math.log(2), abs=1e-4), "there")]
