@@ -53,6 +53,8 @@ class BlockProtocol:
     the outputs are "constant", "linear" in the inputs and states or resolved by `advised_step`, or just "smooth"."""
     jumps_only_at_samples: ClassVar[bool] = False
     """A promise that `output` and `next_jump` use the time only to tell the block's own sample instants."""
+    records_at_start: ClassVar[bool] = False
+    """A promise that `record` acts only at node 0. It may then be called before the step, and for that node alone."""
     hardware: ClassVar[bool] = False
     """The block acts on a real device, so it is refused in snapshots and studies."""
 

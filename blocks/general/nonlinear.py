@@ -230,6 +230,7 @@ class PWM(Block):
     """y = high for the first share u of each cycle, and then low. u is read as each cycle begins, from t = 0."""
 
     between_jumps = "constant"
+    records_at_start = True
     elementwise = True
     frequency: Param[float] = Param(1000.0, "Hz", positive=True)
     high: Param[float] = Param(1.0, "{unit}")
@@ -255,6 +256,6 @@ class PWM(Block):
 
     def next_jump(self, t: float) -> float:
         cycle = self.cycle_at(t)
-        if cycle != self.cycle:  # A short step records the duty; a guard would fill the run with events.
+        if cycle != self.cycle:  # Exported C records after the step, so it takes a short one.
             return t + INSTANT
         return min(later(t, (cycle + self.duty) / self.frequency), (cycle + 1.0) / self.frequency)

@@ -30,7 +30,7 @@ from twinloop.solvers.engine.unknowns import Structure
 from twinloop.solvers.schedule.block_interfaces import Interfaces
 from twinloop.solvers.schedule.feedthrough import TIME, flow_of, operations_of
 from twinloop.solvers.schedule.ordering import MOST_UNKNOWNS, Ordering, wiring_order
-from twinloop.solvers.schedule.signal_shapes import Needs, Shape, SignalShapes, is_held
+from twinloop.solvers.schedule.signal_shapes import Needs, Shape, SignalShapes, is_held, records_inside_steps
 
 
 class Mode(NamedTuple):
@@ -71,7 +71,9 @@ class Plan:
         self.shapes = shapes = SignalShapes(self.sequence, self.flows, self.interfaces)
         self.averaged = [port for node in self.nodes for port in self._unheld_inputs(node)]
         """The inputs of sampled plants that change within their periods."""
-        recorders = [node for node in self.having("record") if not node.block.sampled]
+        recorders = list(filter(records_inside_steps, self.having("record")))
+        self.latches = [node for node in self.having("record") if not (node.block.sampled or node in recorders)]
+        """The nodes that record as each step begins."""
         self.scorers = [node for node in recorders if self._is_passive(node)]
         self.historians = [node for node in recorders if node not in self.scorers]
         self.previewed = [node for node in recorders if self._is_previewed(node)]
@@ -88,7 +90,7 @@ class Plan:
         ]
         """The nodes that change within a step, and whose last outputs are kept when they are disabled."""
         self.looks_inside = bool(self.implicit_states or recorders or self.guarded or self.averaged or holds)
-        self.follows_time = self.has_states or self.looks_inside or bool(self.scopes) or not self.clocks
+        self.follows_time = self.has_states or self.looks_inside or bool(self.scopes or self.latches) or not self.clocks
         """Whether anything happens between hits."""
         self.needed_by_rates = self._needed_by_rates()
         self.needs = self._needs()

@@ -153,7 +153,7 @@ class Program(Constraints):
 
     def _graph_hooks(self) -> dict[str, list[Step]]:
         plan = self.plan
-        recorders = plan.having("record")
+        sampled = [node for node in plan.nodes if node.block.sampled]
         flowing = (
             [node for node in plan.nodes if plan.is_continuous(node)]
             if plan.follows_time or plan.log_may_refine
@@ -180,7 +180,7 @@ class Program(Constraints):
                 *self._outputs([node for node in plan.nodes if not plan.is_held(node)], at_hit=False)
             ],
             "updates": [
-                *self._all("record", [node for node in recorders if node.block.sampled], gated=True),
+                *self._all("record", [*sampled, *plan.latches], gated=True),
                 *self._all("update", [node for node in plan.nodes if node not in deferred], gated=True),
             ],
             "rates": derivatives,

@@ -3,7 +3,7 @@
 import enum
 import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from twinloop.block import Timing
 from twinloop.fields import Kind
@@ -54,14 +54,24 @@ def is_held(node: Node) -> bool:
     return node.block.sampled and node.block.holds_outputs
 
 
-def _declared(node: Node, method: str) -> str:
-    """What a block says of itself between its jumps, unless a subclass has since overridden the method."""
-    for kind in type(node.block).__mro__ if method != "guard" else ():
-        if "between_jumps" in vars(kind):
-            return node.block.between_jumps
+def records_inside_steps(node: Node) -> bool:
+    """Whether a node's `record` needs more than the instants between steps."""
+    return node.has("record") and not (node.block.sampled or _promise(node, "records_at_start", "record"))
+
+
+def _promise(node: Node, name: str, method: str) -> Any:
+    """What a block says of one of its methods, unless a subclass has since overridden it."""
+    for kind in type(node.block).__mro__:
+        if name in vars(kind):
+            return getattr(node.block, name)
         if method in vars(kind):
             break
-    return ""
+    return None
+
+
+def _declared(node: Node, method: str) -> str:
+    """What a block says of itself between its jumps."""
+    return (method != "guard" and _promise(node, "between_jumps", method)) or ""
 
 
 class SignalShapes:
@@ -73,7 +83,7 @@ class SignalShapes:
         self._outputs: dict[Node, Shape] = {node: Shape.FREE for node in self._looped if not is_held(node)}
         for node in sequence:  # A node that comes several times is right at the last.
             if isinstance(node, Node) and node not in self._looped and not is_held(node):
-                least = Shape.LINEAR if node.has("record") and not node.block.sampled else Shape.CONSTANT
+                least = Shape.LINEAR if records_inside_steps(node) else Shape.CONSTANT
                 self._outputs[node] = max(self._shape(node, "output"), least)
 
     def of(self, port: Port) -> Shape:

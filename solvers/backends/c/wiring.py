@@ -61,9 +61,8 @@ class Wiring:
         self.driven = {port: each for each in self.inputs for port in each.ports}
         chosen = names.distinct([node.name for node in plan.nodes], OWN_MEMBERS)
         self.members = {node: chosen[node.name] for node in plan.nodes}
-        self.flowing = (
-            [node for node in plan.nodes if plan.is_continuous(node)] if plan.has_states or plan.looks_inside else []
-        )
+        evolves = plan.has_states or plan.looks_inside or plan.latches
+        self.flowing = [node for node in plan.nodes if plan.is_continuous(node)] if evolves else []
         """The nodes that may cut a step short."""
         self.structs: dict[Node, Struct] = {}
         shared: dict[Hashable, Struct] = {}

@@ -78,6 +78,29 @@ def test_pwm_delivers_each_cycles_duty(run):
     assert not [event for event in run.events if event.source == "pwm"]
 
 
+class PeakingPwm(b.PWM):
+    peak: float = tl.Memory()
+
+    def record(self, t, node):
+        if node == 0 and self.cycle_at(t) != self.cycle:
+            self.cycle, self.duty = self.cycle_at(t), self.u
+        if node == 4:
+            self.peak = max(self.peak, self.u)
+
+
+@pytest.mark.parametrize("kind", [b.PWM, PeakingPwm])
+def test_pwm_keeps_its_duty_while_the_input_falls_within_the_pulse(kind, wired):
+    rig = wired(
+        duty=b.Sine(frequency=20.0, amplitude=0.4, offset=0.5),
+        pwm=(kind(frequency=10.0), "duty"),
+        area=(b.Integrator(), "pwm"),
+    )
+    final = tl.simulate(rig, 1.0).final
+    assert final["area.y"] == pytest.approx(0.5, abs=1e-12)
+    if kind is PeakingPwm:  # Its own `record` is not bound by its parent's promise.
+        assert final["pwm.peak"] == pytest.approx(0.9, abs=0.01)
+
+
 def test_friction_follows_the_stribeck_curve(run):
     assert run.final["rubbing.y"] == pytest.approx(2 + math.exp(-1) + 1.2)
 
