@@ -121,7 +121,7 @@ class History(Tracing):
         """Add one row, or lengthen the last if the input is still held."""
         if self.count == 0:
             self.origin = began
-        elif is_level(piece) and piece == self.quartic(self.count - 1):
+        elif is_level(piece) and is_level(self.quartic(self.count - 1)) and piece[0] == self.quartic(self.count - 1)[0]:
             self.rows[(self.count - 1) % len(self.rows), _LENGTH] = ended - self.cell(self.count - 1, _BEGAN)
             self.newest = ended
             return
