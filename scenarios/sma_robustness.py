@@ -1,12 +1,13 @@
 """Does the SMA bending loop meet its specification on every plausible actuator, and can tuning fix it?"""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import twinloop as tl
-from twinloop.blocks import Playback
+from twinloop.blocks import Peak, Playback
 from twinloop.results.reports import Report
 from twinloop.scenarios import sma_bending
 from twinloop.scenarios.job import Job, apply_settings
@@ -21,14 +22,19 @@ UNCERTAIN = {
     "arm.bending_stiffness": PlusMinus("20%"),
     "arm.ambient_temperature": PlusMinus("5 K"),
 }
-SPEC = {"tracking.rms": math.radians(0.65), "tracking.peak": math.radians(2.5), "tracking.chatter": 0.5}
+TEMPERATURE_LIMIT = 390.0
+TRACKING = {"tracking.rms": math.radians(0.65), "tracking.peak": math.radians(2.5), "tracking.chatter": 0.5}
+SPEC = TRACKING | {"hottest.y": TEMPERATURE_LIMIT}
 GAINS = {
     "controller.kp": ("0.2 V/deg", "6 V/deg"),
     "controller.ki": ("0.3 V/(deg*s)", "30 V/(deg*s)"),
+    "controller.upper": ("4 V", "6 V"),
 }
 _HIGHEST_HOLD = int(np.argmax(sma_bending.HOLDS_DEG))
 _HIGHEST_SCORED_FROM = (_HIGHEST_HOLD + 1) * sma_bending.HOLD_TIME - 1.0
 _WORST_MISS_TUNED_FOR = 2.0
+_HEADROOM = 5.0
+"""Tuning keeps its members this many kelvin under the limit, since others of the spread will run hotter."""
 _DEGREES = {"rad": "deg"}
 
 
@@ -70,20 +76,35 @@ class Tracking(tl.Block):
 
 def build() -> tl.Scenario:
     """The whole of sma-bending, with its scores."""
+    return with_scores(sma_bending.build())
+
+
+def with_scores(loop: tl.Scenario) -> tl.Scenario:
+    """A bending loop, with the blocks that `SPEC` names added."""
     period = sma_bending.PERIOD
     time = np.arange(round(UNTIL / period) + 1) / round(1.0 / period)
-    loop = sma_bending.build().add(
+    loop = loop.copy().add(
         scored=Playback(time=time, values=sma_bending.scored(time) * 1.0, interpolation="previous", period=period),
         tracking=Tracking(period=period),
+        hottest=Peak(kind="highest", period=period),
     )
     loop.connect("arm.angle", "tracking.angle").connect("reference", "tracking.reference")
+    loop.connect("arm.temperature", "hottest.u")
     return loop.connect("controller", "tracking.voltage").connect("scored", "tracking.counts")
 
 
-def out_of_reach(loop: tl.Scenario, **options: Any) -> np.ndarray:
-    """Which members miss the highest hold by more than the peak limit even at full voltage from the start."""
+def overheated(study: Study) -> np.ndarray:
+    """Which members passed the temperature limit."""
+    return np.asarray(study.final["hottest.y"] > TEMPERATURE_LIMIT)
+
+
+def out_of_reach(loop: tl.Scenario, draws: Mapping[str, tl.Array], **options: Any) -> np.ndarray:
+    """Which members miss the highest hold by more than the peak limit, even when kept as hot as they may be."""
+    rise = TEMPERATURE_LIMIT - draws["arm.ambient_temperature"]
+    volts = np.minimum(np.sqrt(rise * draws["arm.cooling_rate"] / draws["arm.heating_gain"]), loop["controller"].upper)
     flat_out = {"controller.kp": 0.0, "controller.ki": 0.0, "controller.kd": 0.0, "controller.initial": 1e6}
-    study = tl.sweep(loop, _HIGHEST_SCORED_FROM, params=flat_out, scores="arm.angle", **options)
+    vary = {**draws, "controller.upper": volts}
+    study = tl.sweep(loop, _HIGHEST_SCORED_FROM, vary=vary, params=flat_out, scores="arm.angle", **options)
     shortfall = math.radians(sma_bending.HOLDS_DEG[_HIGHEST_HOLD]) - study.final["arm.angle"]
     return np.asarray(shortfall > SPEC["tracking.peak"])
 
@@ -92,8 +113,11 @@ def run(job: Job) -> dict[str, Any]:
     """Study the default gains, tune on other draws, and study the tuned gains on the first draws."""
     loop, initial = apply_settings(build(), job.params)
     job.check_honoured()
-    members, tuning_members, candidates, samples = (64, 6, 24, 0) if job.quick else (2000, 24, 60, 128)
+    members, tuning_members, candidates, samples = (64, 16, 30, 0) if job.quick else (1000, 32, 60, 128)
     common: dict[str, Any] = {"vary": UNCERTAIN, "initial": initial, "seed": job.seed}
+
+    def saved(name: str) -> dict[str, Any]:
+        return {"out": job.out / f"{name}.h5", "overwrite": job.overwrite}
 
     def study_of(name: str, gains: dict[str, Any]) -> Study:
         with job.progress(f"Studying the {name} gains", members) as progress:
@@ -105,9 +129,8 @@ def run(job: Job) -> dict[str, Any]:
                 spec=SPEC,
                 log=["arm.angle", "tracking.error", "arm.temperature"],
                 log_period=0.1,
-                out=job.out / f"{name}.h5",
-                overwrite=job.overwrite,
                 progress=progress,
+                **saved(name),
                 **common,
             )
 
@@ -125,7 +148,7 @@ def run(job: Job) -> dict[str, Any]:
         )
     tuned = study_of("tuned", tuning.params)
     with job.progress("Finding what is out of reach", members) as progress:
-        unreachable = out_of_reach(loop, members=members, progress=progress, **common)
+        unreachable = out_of_reach(loop, default.draws, initial=initial, progress=progress, **saved("reach"))
     indices = None
     if samples:  # From the few that a quick run affords, the indices would be noise.
         with job.progress("Sensitivity", samples * (len(UNCERTAIN) + 2)) as progress:
@@ -133,15 +156,14 @@ def run(job: Job) -> dict[str, Any]:
 
     gains = {"kp_V_per_deg": tuning.params["controller.kp"], "ki_V_per_deg_s": tuning.params["controller.ki"]}
     gains = {name: math.radians(per_radian) for name, per_radian in gains.items()}
+    gains["upper_V"] = tuning.params["controller.upper"]
     report = sweeps.study_report(
         default, title="SMA bending loop: the default gains", sensitivity=indices, units=_DEGREES
     )
     _add_tuning(report, default, tuned, unreachable, gains, tuning_members)
     report.save(job.out / "report.html", overwrite=job.overwrite)
     envelopes = sweeps.plot_envelopes(tuned, units=_DEGREES)
-    envelopes.suptitle(
-        "With the tuned gains. The hottest members cannot reach the highest hold, and sit at full voltage.", fontsize=10
-    )
+    envelopes.suptitle("With the tuned gains and voltage limit", fontsize=10)
     job.save_plot(envelopes, "envelopes_tuned")
     before, after = default.pass_rate(), tuned.pass_rate()
     return {
@@ -150,6 +172,10 @@ def run(job: Job) -> dict[str, Any]:
         "pass_rate_interval": [before.low, before.high],
         "pass_rate_tuned": after.rate,
         "pass_rate_tuned_interval": [after.low, after.high],
+        "overheated": float(overheated(default).mean()),
+        "overheated_tuned": float(overheated(tuned).mean()),
+        "peak_temperature_K": float(np.nanmax(default.final["hottest.y"])),
+        "peak_temperature_tuned_K": float(np.nanmax(tuned.final["hottest.y"])),
         "out_of_reach": float(unreachable.mean()),
         "failing_within_reach_tuned": float((~tuned.passed() & ~unreachable).mean()),
         "failed_to_run": len(default.failures) + len(tuned.failures),
@@ -160,9 +186,13 @@ def run(job: Job) -> dict[str, Any]:
 
 
 def _miss(final: Any) -> tl.Array:
-    """The highest score as a share of its limit, capped so that hopeless members do not steer the gains."""
-    worst: tl.Array = np.max([final[path] / limit for path, limit in SPEC.items()], axis=0)
-    return np.minimum(worst, _WORST_MISS_TUNED_FOR)
+    """The highest tracking score as a share of its limit, plus 1 for each kelvin too hot.
+
+    The share is capped so that hopeless members do not steer the gains. The heat is not, so it outweighs tracking.
+    """
+    worst: tl.Array = np.max([final[path] / limit for path, limit in TRACKING.items()], axis=0)
+    too_hot: tl.Array = np.maximum(final["hottest.y"] - (TEMPERATURE_LIMIT - _HEADROOM), 0.0)
+    return np.minimum(worst, _WORST_MISS_TUNED_FOR) + too_hot
 
 
 def _add_tuning(
@@ -171,18 +201,20 @@ def _add_tuning(
     from twinloop.results.figures import COLOURS, legend, new_figure
 
     report.heading("What tuning fixes, and what no gains can").text(
-        f"Tuning on {members} other draws gave kp = {gains['kp_V_per_deg']:.3g} V/deg and "
-        f"ki = {gains['ki_V_per_deg_s']:.3g} V/(deg·s). A member is out of reach if full voltage from the start leaves "
-        f"it more than the peak limit short of the {max(sma_bending.HOLDS_DEG):g}° hold. The wire has no more stroke "
-        "to give, so that takes more prestrain or a smaller reference, not other gains."
+        f"Tuning on {members} other draws gave kp = {gains['kp_V_per_deg']:.3g} V/deg, "
+        f"ki = {gains['ki_V_per_deg_s']:.3g} V/(deg·s) and a limit of {gains['upper_V']:.3g} V. A member above "
+        f"{TEMPERATURE_LIMIT:g} K fails, however well it tracks. A member is out of reach if it stays more than the "
+        f"peak limit short of the {max(sma_bending.HOLDS_DEG):g}° hold, even when kept as hot as the supply and "
+        "that temperature allow. It needs more prestrain or a smaller reference, not other gains."
     )
     report.table(
-        ["gains", "pass rate", "fail, within reach", "fail, out of reach"],
+        ["gains", "pass rate", "fail, within reach", "fail, out of reach", "of all these, overheated"],
         [
             [
                 name,
                 str(study.pass_rate()),
                 *(int((~study.passed() & each).sum()) for each in (~unreachable, unreachable)),
+                int(overheated(study).sum()),
             ]
             for name, study in (("default", default), ("tuned", tuned))
         ],
