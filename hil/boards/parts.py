@@ -9,7 +9,7 @@ from twinloop.errors import ModelError
 from twinloop.fields import Input, Option, Output
 from twinloop.hil.ports import Port
 from twinloop.hil.rigs.rig import split_path
-from twinloop.hil.rigs.swapping import extract, extracted, plain_name
+from twinloop.hil.rigs.swapping import elements, extract, plain_name
 from twinloop.scenario import Scenario
 from twinloop.solvers.backends.c.names import identifier, unused
 
@@ -25,11 +25,11 @@ class Terminal(Block):
         self.y = self.u
 
 
-def elements(path: str, port: Port) -> list[str]:
-    """A path for each number of a port."""
+def crossing_paths(path: str, port: Port) -> list[str]:
+    """A path for each number of a port that goes to or from a board."""
     if len(port.shape) > 1:
         raise ModelError(f"{path} has the shape {port.shape}, but only numbers and vectors go to or from a board.")
-    return [f"{path}[{index}]" for index in range(port.shape[0])] if port.shape else [path]
+    return elements(path, port)
 
 
 class Crossing(NamedTuple):
@@ -41,7 +41,7 @@ class Crossing(NamedTuple):
 
 
 class Part:
-    """`scenario` has the blocks by their plain names, and exposes `inputs` and `outputs`."""
+    """`scenario` has the blocks, and exposes `inputs` and `outputs`."""
 
     def __init__(self, whole: Scenario, blocks: Collection[str], cut: Collection[str] = ()) -> None:
         self.scenario = extract(whole, blocks, cut)
@@ -52,7 +52,7 @@ class Part:
     def take(self, path: str, port: Port, targets: Sequence[str], given_in: Sequence[str] = ()) -> None:
         """Feed some of the blocks' inputs from outside. `given_in` has each number's unit, if not the port's."""
         sources = []
-        for index, each in enumerate(elements(path, port)):
+        for index, each in enumerate(crossing_paths(path, port)):
             unit = given_in[index] if given_in else port.unit
             first, last = self._chain(f"{plain_name(each)}_in", unit, port.unit)
             self.inputs.append(Crossing(each, unit, name := self._unused(plain_name(each))))
@@ -65,11 +65,11 @@ class Part:
                 self.scenario.connect(each, f"{source}.u{index}")
         self._entered[path] = source
         for target in targets:
-            self.scenario.connect(source, extracted(target))
+            self.scenario.connect(source, target)
 
     def give(self, path: str, source: str, *units: str) -> None:
         """Show the number at `path` outside, by way of some units. `source` is the output or `take` that has it."""
-        source = self._entered.get(source) or extracted(source)
+        source = self._entered.get(source, source)
         if (index := split_path(path)[2]) is not None:
             self.scenario.add(**{(chosen := self._unused(f"{plain_name(path)}_element")): Select(index=index)})
             self.scenario.connect(source, source := chosen)
@@ -88,4 +88,6 @@ class Part:
         return names[0], names[-1]
 
     def _unused(self, name: str) -> str:
-        return unused(identifier(name), {*self.scenario.blocks, *self.scenario.exposed})
+        return unused(
+            identifier(name), {*(path.partition(".")[0] for path in self.scenario.blocks), *self.scenario.exposed}
+        )

@@ -6,7 +6,7 @@ from twinloop import units
 from twinloop.errors import ModelError, listing, suggest
 from twinloop.fields import Array, Kind, Memory
 from twinloop.graph import Graph
-from twinloop.hil.boards.parts import Crossing, Part, elements
+from twinloop.hil.boards.parts import Crossing, Part, crossing_paths
 from twinloop.hil.ports import Port
 from twinloop.hil.rigs.mapping import Limit
 from twinloop.hil.rigs.proxies import RUNNING, Device, Source
@@ -14,13 +14,13 @@ from twinloop.hil.rigs.rig import Rig, split_path
 from twinloop.hil.rigs.swapping import (
     GUARD,
     members,
+    needed_by,
     owner,
     plain_name,
     port_at,
     ports_by_name,
     replaced_blocks,
     swap,
-    upstream,
 )
 from twinloop.scenario import Scenario
 from twinloop.solvers.runtime.simulation import Simulation
@@ -75,7 +75,7 @@ class Placement:
         away = plant | set(self.on_computer)
         cut = [target for target, source in scenario.wires.items() if owner(source) in away]
         roots = [owner(each) for each in (feed, *watched.values(), *map(self._inner, log))]
-        self.on_board = upstream(scenario, [name for name in roots if name not in away], cut)
+        self.on_board = needed_by(scenario, [name for name in roots if name not in away], cut)
         if not self.on_board:
             raise ModelError(f"No block is left to compute {command} on the board. Name fewer setpoints.")
         self.board, self._computer = Part(scenario, self.on_board), Part(scenario, self.on_computer)
@@ -154,7 +154,7 @@ class Placement:
         for name in names:
             if not (named := members(self.scenario, name)):
                 raise ModelError(f"setpoints names {name!r}, which is no block. {suggest(name, self.scenario.blocks)}")
-            blocks += (found := upstream(self.scenario, named, ()))
+            blocks += (found := needed_by(self.scenario, named, ()))
             if read := plant.intersection(found):
                 raise ModelError(f"{name} cannot be a setpoint: it depends on {listing(read)}, which is on the rig.")
         return list(dict.fromkeys(blocks))
@@ -165,7 +165,7 @@ class Placement:
             port = self._port(source := self._inner(whole))
             watched = any(self._inner(path) == source for path in self.rig.limits)
             if self._readers(source) or watched:
-                paths = elements(whole, port)
+                paths = crossing_paths(whole, port)
                 if missing := [each for each in paths if each not in sensors]:
                     raise ModelError(f'The board needs all of {whole}. Add [sensors."{missing[0]}"].')
                 self.board.take(source, port, self._readers(source), [sensors[each].unit for each in paths])
@@ -178,7 +178,7 @@ class Placement:
                 readers = [owner(target) for target, source in self.scenario.wires.items() if source == path]
                 if set(readers) - set(self.on_computer) or any(self._inner(x) == path for x in self.rig.limits):
                     self.board.take(path, port, self._readers(path))
-                    for each in elements(path, port):
+                    for each in crossing_paths(path, port):
                         self.places.append(len(self.rig.sensors) + len(self._computer.outputs))
                         self._computer.give(each, path, port.unit)
         return self._computer.outputs
@@ -189,6 +189,6 @@ class Placement:
             if owner(target) not in {*away, *self.on_board} or not self.graph.nodes[owner(source)].sources:
                 wanted.append(source)
         for source in dict.fromkeys(each for each in wanted if owner(each) in self.on_board):
-            for path in elements(source, port := self._port(source)):
+            for path in crossing_paths(source, port := self._port(source)):
                 if all(path != each.path for each in self.board.outputs):
                     self.board.give(path, source, port.unit)

@@ -12,7 +12,7 @@ from twinloop.fields import Array, Kind, Option, Output, Workspace
 from twinloop.hil.boards.emulators import Emulator, HostBoard, VirtualUno
 from twinloop.hil.boards.firmware import FASTER, Firmware, constants, failure, single
 from twinloop.hil.boards.lines import BOOT_TIME, Line, seconds_on_line
-from twinloop.hil.boards.parts import Part, elements
+from twinloop.hil.boards.parts import Part, crossing_paths
 from twinloop.hil.driver import DeviceError
 from twinloop.hil.ports import TypedPorts, in_order
 from twinloop.hil.rigs.swapping import members, ports_by_name
@@ -99,6 +99,8 @@ class Processor(Firmware):
         inputs, outputs = (ports_by_name(scenario, graph, block, kind).values() for kind in (Kind.INPUT, Kind.OUTPUT))
         if not outputs:
             raise ModelError(f"{block} has no outputs, so there is nothing for a board to compute.")
+        if any(prefix.startswith(f"{block}.") for prefix, _ in scenario.processes):
+            raise ModelError(f"{block} has a process, which runs in Python and so not on a board. Use a StateMachine.")
         behind = {port: scenario.ports(f"{block}.{port.name}", Kind.INPUT) for port in inputs}
         self._inputs = in_order([port for port in inputs if behind[port][0] in scenario.wires])
         self._outputs = in_order(list(outputs))
@@ -106,7 +108,7 @@ class Processor(Firmware):
         for port in self._inputs:
             part.take(f"{block}.{port.name}", port, behind[port])
         for port in self._outputs:
-            for path in elements(whole := f"{block}.{port.name}", port):
+            for path in crossing_paths(whole := f"{block}.{port.name}", port):
                 part.give(path, scenario.ports(whole, Kind.OUTPUT)[0], port.unit)
         super().__init__(part, target, options)
         self._counts = len(part.inputs), len(part.outputs)
@@ -128,7 +130,7 @@ class Processor(Firmware):
         with contextlib.ExitStack() as stack:
             if on in ("simavr", "host"):
                 on = stack.enter_context(VirtualUno(self) if on == "simavr" else HostBoard(self.files))
-            stand_in = OnBoard(
+            proxy = OnBoard(
                 input_list=self._inputs,
                 output_list=self._outputs,
                 port=on.port if isinstance(on, Emulator) else str(on),
@@ -137,7 +139,7 @@ class Processor(Firmware):
                 block_names=self.export.blocks,
                 period=self.period,
             )
-            loop = self.scenario.replace(**{self.block: stand_in})
+            loop = self.scenario.replace(**{self.block: proxy})
             return (
                 running.simulate(loop, until, **options) if real_time else simulation.simulate(loop, until, **options)
             )

@@ -21,7 +21,7 @@ from twinloop.hil.boards.guard_settings import Cause, Request
 from twinloop.hil.boards.lines import BOOT_TIME, Line
 from twinloop.hil.driver import DeviceError
 from twinloop.hil.rigs.proxies import RUNNING
-from twinloop.hil.rigs.swapping import GUARD, extracted, owner
+from twinloop.hil.rigs.swapping import GUARD, owner
 from twinloop.hil.safety.endings import tell
 from twinloop.hil.safety.guard import Tripped
 from twinloop.hil.sessions.session import new_log_path
@@ -228,7 +228,7 @@ class Recorder:
                 self._sending = change
                 line.renumber()
             else:
-                self._setpoints.simulation[extracted(change.path)] = change.value
+                self._setpoints.simulation[change.path] = change.value
                 self._note_change(change)
         before, line.setpoints = line.setpoints, self._setpoints.at(ahead)
         if self._sending:

@@ -17,7 +17,6 @@ from twinloop.hil.boards.placement import Placement
 from twinloop.hil.boards.recording import Recorder, SketchLine
 from twinloop.hil.drivers.arduino import LEVELS
 from twinloop.hil.rigs.rig import Rig
-from twinloop.hil.rigs.swapping import extracted
 from twinloop.hil.virtual.rig import VirtualRig
 from twinloop.results.run import Run
 from twinloop.scenario import Scenario
@@ -103,8 +102,8 @@ class Sketch(Firmware):
         nodes, exported = self.placement.graph.nodes, self.export.parameters
         for name in self.placement.on_board:
             for path in (f"{name}.{each}" for each in nodes[name].names(Kind.PARAM) if not nodes[name].shape(each)):
-                if extracted(path) in exported and len(self.tunable) < _MOST_TUNABLE:
-                    self.tunable[path] = exported[extracted(path)]
+                if path in exported and len(self.tunable) < _MOST_TUNABLE:
+                    self.tunable[path] = exported[path]
 
     def _trial(self, uno: VirtualUno) -> float | None:
         longest, setpoints = 0.0, self.placement.setpoints(0)

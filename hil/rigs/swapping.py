@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from twinloop import units
+from twinloop.block import Block
 from twinloop.blocks.general import Select, Stack
 from twinloop.checking import check
 from twinloop.errors import ModelError, suggest
 from twinloop.fields import Kind
+from twinloop.governors import Governor
 from twinloop.graph import Graph, ports_of
 from twinloop.hil.ports import Port
 from twinloop.hil.rigs.mapping import Limit
@@ -77,6 +79,11 @@ def port_at(scenario: Scenario, graph: Graph, path: str, kind: Kind) -> Port:
     return ports[name]
 
 
+def elements(path: str, port: Port) -> list[str]:
+    """A path for each number of a port."""
+    return [f"{path}[{index}]" for index in range(math.prod(port.shape))] if port.shape else [path]
+
+
 def with_unit(limit: L, path: str, port: Port) -> L:
     """A sensor, actuator or limit with the unit of its port, unless it has one of that kind."""
     try:
@@ -110,19 +117,24 @@ def replaced_blocks(rig: Rig) -> list[str]:
     return sorted({split_path(path)[0] for path in (*rig.sensors, *rig.actuators)} - {""})
 
 
-def extract(scenario: Scenario, blocks: Iterable[str], cut: Collection[str] = ()) -> Scenario:
-    """Some blocks on their own, by their plain names, with the wires among them that do not end in `cut`."""
-    names = {path: plain_name(path) for path in blocks}
-    part = Scenario(**{name: scenario.blocks[path] for path, name in names.items()})
+def extract(scenario: Scenario, blocks: Collection[str], cut: Collection[str] = (), within: str = "") -> Scenario:
+    """Some blocks on their own, with the wires among them that do not end in `cut`. Paths lose the prefix `within`.
+
+    They stay nested as they were, since that decides what an `Enable`, a `Reset` or a `Trigger` governs.
+    """
+    part = _nested({path.removeprefix(within): scenario.blocks[path] for path in blocks})
     for target, source in scenario.wires.items():
-        if target not in cut and owner(target) in names and owner(source) in names:
-            part.connect(extracted(source), extracted(target))
+        if target not in cut and owner(target) in blocks and owner(source) in blocks:
+            part.connect(source.removeprefix(within), target.removeprefix(within))
     return part
 
 
-def extracted(path: str) -> str:
-    """The path of a port in what `extract` returns."""
-    return f"{plain_name(owner(path))}.{path.rpartition('.')[2]}"
+def _nested(blocks: Mapping[str, Block]) -> Scenario:
+    groups: dict[str, dict[str, Block]] = {}
+    for path, block in blocks.items():
+        name, _, rest = path.partition(".")
+        groups.setdefault(name, {})[rest] = block
+    return Scenario(**{name: group[""] if "" in group else _nested(group) for name, group in groups.items()})
 
 
 def owner(path: str) -> str:
@@ -148,6 +160,18 @@ def upstream(scenario: Scenario, blocks: Iterable[str], cut: Collection[str]) ->
         found |= dict.fromkeys(fresh)
         waiting += fresh
     return list(found)
+
+
+def needed_by(scenario: Scenario, blocks: Iterable[str], cut: Collection[str]) -> list[str]:
+    """Like `upstream`, with the whole of each conditional scenario that holds one of them."""
+    governed = {
+        path.removesuffix(path.rpartition(".")[2]) for path, x in scenario.blocks.items() if isinstance(x, Governor)
+    }
+    found = upstream(scenario, blocks, cut)
+    while reached := {prefix for prefix in governed if any(path.startswith(prefix) for path in found)}:
+        governed -= reached
+        found = upstream(scenario, [*found, *(x for x in scenario.blocks if x.startswith(tuple(reached)))], cut)
+    return found
 
 
 def swap(scenario: Scenario, rig: Rig) -> Swapped:
@@ -206,7 +230,7 @@ class _Swap:
             path = f"{block}.{port.name}"
             users = [target for target, source in self.scenario.wires.items() if source == path]
             users = [target for target in users if owner(target) not in self.blocks]
-            if users and (missing := [each for each in _elements(path, port) if each not in self.rig.sensors]):
+            if users and (missing := [each for each in elements(path, port) if each not in self.rig.sensors]):
                 raise ModelError(
                     f'{path} feeds {users[0]}, but the rig has no sensor for it. Add [sensors."{missing[0]}"].'
                 )
@@ -249,14 +273,15 @@ class _Swap:
         if block in self.original.blocks:
             self.scenario.add(**{twin: self.original[block]})
         else:
-            ports = {path: paths for path, (_, paths) in self.original.exposed.items() if owner(path) == block}
-            model = extract(self.original, members(self.original, block))
-            model.expose(**{path.rpartition(".")[2]: list(map(extracted, paths)) for path, paths in ports.items()})
+            model = extract(self.original, members(self.original, block), within=(prefix := f"{block}."))
+            for path, (_, inner) in self.original.exposed.items():
+                if owner(path) == block:
+                    model.expose(**{path.removeprefix(prefix): [each.removeprefix(prefix) for each in inner]})
             self.scenario.add(**{twin: model})
         for port in self._ports(block, Kind.INPUT).values():
             path, target = f"{block}.{port.name}", f"{twin}.{port.name}"
-            applied = [f"{GUARD}.{plain_name(each)}_applied" for each in _elements(path, port)]
-            if not all(each in self.rig.actuators for each in _elements(path, port)):
+            applied = [f"{GUARD}.{plain_name(each)}_applied" for each in elements(path, port)]
+            if not all(each in self.rig.actuators for each in elements(path, port)):
                 if source := self.scenario.wires.get(path):
                     modelled = owner(source) in self.blocks
                     source = f"{plain_name(owner(source))}_twin.{source.rpartition('.')[2]}" if modelled else source
@@ -297,10 +322,6 @@ class _Swap:
         for port, (source, _) in zip(watched, self.watched.values(), strict=True):
             scenario.connect(source, f"{GATE}.{port.name}")
         return scenario
-
-
-def _elements(path: str, port: Port) -> list[str]:
-    return [f"{path}[{index}]" for index in range(math.prod(port.shape))] if port.shape else [path]
 
 
 def _common(first: Fraction, second: Fraction) -> Fraction:

@@ -14,7 +14,7 @@ from twinloop.errors import ModelError, SimulationError
 from twinloop.fields import Kind
 from twinloop.hil.pacer import LockStep, Pacer
 from twinloop.hil.rigs.rig import Rig, split_path
-from twinloop.hil.rigs.swapping import extract, extracted, fit_rig, members, port_at, replaced_blocks, upstream
+from twinloop.hil.rigs.swapping import extract, fit_rig, members, needed_by, port_at, replaced_blocks
 from twinloop.scenario import Scenario
 from twinloop.solvers.runtime.simulation import Simulation
 
@@ -41,14 +41,14 @@ class SimulatedPlant:
                 if "." in path:
                     port, inner = port_at(scenario, graph, path, kind), scenario.ports(path.partition("[")[0], kind)
                     ends = (each.unit, port.unit) if kind is Kind.INPUT else (port.unit, each.unit)
-                    self._ports[path] = list(map(extracted, inner)), split_path(path)[2], units.conversion(*ends)
+                    self._ports[path] = list(inner), split_path(path)[2], units.conversion(*ends)
                     if kind is Kind.INPUT:
                         cut += inner
-                        self._inputs |= {extracted(name): np.zeros(port.shape, port.dtype) for name in inner}
+                        self._inputs |= {name: np.zeros(port.shape, port.dtype) for name in inner}
         blocks = [each for name in replaced_blocks(rig) for each in members(scenario, name)]
         if not blocks:
             raise ModelError("The rig replaces no block of the scenario, so there is no plant to serve.")
-        model = extract(scenario, upstream(scenario, blocks, cut), cut)
+        model = extract(scenario, needed_by(scenario, blocks, cut), cut)
         self._simulation = Simulation(model, inputs=list(self._inputs), log=[], seed=seed)
         for path, actuator in self.rig.actuators.items():
             self._store(path, actuator.safe)
@@ -83,7 +83,7 @@ class SimulatedPlant:
             self._catch_up()
             if self.failure:
                 raise self.failure
-            return np.array(self._simulation[extracted(port)])
+            return np.array(self._simulation[port])
 
     def close(self) -> None:
         """End the simulation."""
