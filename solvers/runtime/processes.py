@@ -17,7 +17,7 @@ from simpy.core import BoundClass
 from simpy.events import NORMAL, EventPriority
 
 from twinloop.errors import ModelError, SimulationError, TwinloopError, suggest
-from twinloop.scenario import Process as ProcessFunction
+from twinloop.netlist import Process as ProcessFunction
 from twinloop.solvers.engine.crossings import Watches
 from twinloop.solvers.runtime.machine import Machine
 from twinloop.solvers.runtime.overrides import checked
