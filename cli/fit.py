@@ -9,7 +9,7 @@ import typer
 
 from twinloop.cli import options
 from twinloop.cli.printing import json_text, note, print_figures
-from twinloop.cli.reader import Reader
+from twinloop.cli.reader import Reader, reads_files
 from twinloop.errors import ModelError, listing
 from twinloop.results.files import check_free, write_text
 
@@ -20,6 +20,7 @@ def _repeated(name: str, metavar: str, purpose: str) -> Any:
     return typer.Option(name, metavar=metavar, help=f"{purpose} Repeatable.")
 
 
+@reads_files
 def fit(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Measured files, one experiment each.")],
     model: Annotated[
@@ -36,19 +37,14 @@ def fit(
     option: Annotated[
         list[str] | None, _repeated("--option", "NAME=VALUE", "A setting of the fit, such as iterations=50000.")
     ] = None,
-    time: options.Time = None,
-    rate: options.Rate = None,
     unit: options.Units = None,
-    sheet: options.Sheet = None,
-    table: options.Table = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
     out: options.Out = None,
     as_json: options.Json = False,
     quick: Annotated[bool, typer.Option("--quick", help="Search and sample less.")] = False,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
+    *,
+    reader: Reader,
 ) -> None:
     """Fit a model to measured files, score it on data that it has not seen, and write it with a report."""
     chosen = options.parse_pairs(option, "--option", "iterations=50000")
@@ -64,13 +60,10 @@ def fit(
         raise ModelError(f"--model {model} needs the column that drives it. Give --input COL.")
     if twice := {each.resolve() for each in files} & {each.resolve() for each in test or ()}:
         raise ModelError(f"{min(twice).name} is both fitted and given to --test, so its score would flatter. Keep one.")
-    reader = Reader(
-        time, rate, options.parse_pairs(unit, "--unit", "Angle=deg"), sheet, table, header, decimal, encoding
-    )
     from twinloop.cli.fit_files import Files
     from twinloop.scenarios.job import Job
 
-    given = Files(files, test or [], outputs, inputs or [], reader)
+    given = Files(files, test or [], outputs, inputs or [], reader.with_units(unit))
     with options.output_folder(out, "fit") as folder, contextlib.redirect_stdout(sys.stderr):
         check_free(folder / "figures.json", overwrite=overwrite)
         job = Job(folder, quick=quick, seed=seed, params=params, overwrite=overwrite)

@@ -23,6 +23,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="BLOCK.FIELD=VALUE", help="Change a parameter, option or initial state. Repeatable."),
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="How long to simulate, such as 10 or '500 ms'.")]
+Start = Annotated[str | None, typer.Option(metavar="TIME", help="The time at which a run begins. Default: 0.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**63 - 1, metavar="N", show_default=False, help="Seed for all noise.")]
@@ -33,14 +34,7 @@ Inputs = Annotated[
 Outputs = Annotated[
     list[str] | None, typer.Option("--output", metavar="PORT", help="Default: those exposed, or else all.")
 ]
-Time = Annotated[str | None, typer.Option(metavar="COL", help="The time column, if its name does not say so.")]
-Rate = Annotated[str | None, typer.Option(metavar="HZ", help="The sample rate, in place of a time column.")]
 Units = Annotated[list[str] | None, typer.Option("--unit", metavar="COL=UNIT", help="A unit that the file leaves out.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
-Table = Annotated[int | None, typer.Option(metavar="N", help="Which of a file's tables to read, from 0.")]
-Header = Annotated[int | None, typer.Option(metavar="ROW", help="The row of headings; 0 for none.")]
-Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark, if it is unclear.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The text's encoding, if not UTF-8.")]
 
 
 def parse_pairs(texts: Iterable[str] | None, option: str, example: str) -> dict[str, str]:

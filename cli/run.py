@@ -30,6 +30,7 @@ def run(
     name: options.Name,
     settings: options.Settings = None,
     until: options.Until = None,
+    start: options.Start = None,
     out: options.Out = None,
     as_json: options.Json = False,
     quick: Annotated[bool, typer.Option("--quick", help="Run a shorter version of a long scenario.")] = False,
@@ -46,7 +47,9 @@ def run(
     params, seconds = options.parse_settings(settings), options.parse_until(until)
     if (virtual or lockstep) and not rig:
         raise ModelError(f"{'--lockstep' if lockstep else '--virtual'} rehearses a rig file. Give one with --rig.")
-    source = open_source(name)
+    first, source = options.parse_time(start, "--start", 0.0), open_source(name)
+    if first and source.run:
+        raise ModelError(f"{source.name} has its own run(job), whose figures count from 0. Leave out --start.")
     from twinloop.scenarios.job import Job, apply_settings
 
     with options.output_folder(out, source.name) as folder, contextlib.redirect_stdout(sys.stderr):
@@ -67,7 +70,7 @@ def run(
         )
         before = _contents(folder)
         try:
-            figures = source.run(job) if source.run else _run_plain(source, job)
+            figures = source.run(job) if source.run else _run_plain(source, job, first)
             job.check_honoured()
             if not isinstance(figures, Mapping | None):
                 raise ModelError(f"run(job) must return a dict of figures, not {figures!r:.60}.")
@@ -88,7 +91,7 @@ def _contents(folder: Path) -> dict[Path, int]:
     return {path: path.lstat().st_mtime_ns for path in folder.iterdir()}
 
 
-def _run_plain(source: Source, job: "Job") -> dict[str, Any]:
+def _run_plain(source: Source, job: "Job", start: float) -> dict[str, Any]:
     """Run a scenario that has no `run(job)` of its own."""
     from twinloop.scenarios.job import apply_settings
 
@@ -100,7 +103,7 @@ def _run_plain(source: Source, job: "Job") -> dict[str, Any]:
         job.warnings.append(
             f"It ran for {_DEFAULT_UNTIL:g} s, as no duration was given. Give --until, or set UNTIL in the file."
         )
-    result = job.simulate(scenario, until or _DEFAULT_UNTIL)
+    result = job.simulate(scenario, until or start + _DEFAULT_UNTIL, start=start)
     if result.signals:
         job.save_plot(result.plot(title=source.name), "run")
     return {

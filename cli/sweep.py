@@ -47,6 +47,7 @@ def command(
     sensitivity: Annotated[str | None, typer.Option(metavar="METHOD", help="Add sobol or morris indices.")] = None,
     settings: options.Settings = None,
     until: options.Until = None,
+    start: options.Start = None,
     step: Annotated[str | None, typer.Option(metavar="TIME", help="Use RK4, which can run in lanes.")] = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="Default: one for each core.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
@@ -72,7 +73,11 @@ def command(
         scenario, initial = with_scores(source.build(), score, options.parse_settings(settings))
     sources, count = _sources(vary, table, as_grid, members)
     common: dict[str, Any] = {"vary": sources, "solver": RK4(step) if step else None, "initial": initial, "seed": seed}
-    common |= {"workers": workers, "device": "gpu" if gpu else "cpu"}
+    common |= {
+        "workers": workers,
+        "device": "gpu" if gpu else "cpu",
+        "start": options.parse_time(start, "--start", 0.0),
+    }
     with options.output_folder(out, f"{source.name}-sweep") as folder, contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
         _check_requests(folder, count, rerun, sensitivity, sources, overwrite=overwrite, resume=resume)
@@ -87,7 +92,7 @@ def command(
                     sampling=sampling,
                     spec=_limits(spec),
                     log=log or (),
-                    log_period=(log_period or seconds / _TRACE_ROWS) if log else None,
+                    log_period=(log_period or (seconds - common["start"]) / _TRACE_ROWS) if log else None,
                     out=folder / "study.h5",
                     resume=resume,
                     overwrite=overwrite and not resume,

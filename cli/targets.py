@@ -38,12 +38,7 @@ def open_target(text: str, reader: Reader | None = None, scores: list[str] | Non
         raise ModelError(f"--score adds a block to a scenario, which {text} is not. For a study, give --scenario too.")
     found = locate(Path(text))
     name = found.resolve().parent.name if found.name == "run.h5" and found.parent.name else found.name
-    return Named(
-        name,
-        as_run(found, reader or Reader(None, None, {}, None, None, None, None, None))
-        if is_measured(found)
-        else tl.load(found),
-    )
+    return Named(name, as_run(found, reader or Reader()) if is_measured(found) else tl.load(found))
 
 
 def is_measured(path: Path) -> bool:

@@ -10,7 +10,7 @@ import typer
 import twinloop as tl
 from twinloop.cli import options
 from twinloop.cli.printing import note
-from twinloop.cli.reader import Reader
+from twinloop.cli.reader import Reader, reads_files
 from twinloop.cli.sources import open_source
 from twinloop.cli.sweep import with_scores
 from twinloop.errors import ModelError
@@ -19,10 +19,12 @@ from twinloop.results.files import check_free
 _TARGETS = "A name from `twinloop list`, FILE.py, a saved result or a measured file; then any runs to overlay."
 
 
+@reads_files
 def view(
     targets: Annotated[list[str], typer.Argument(metavar="WHAT [RUN]...", help=_TARGETS)],
     settings: options.Settings = None,
     until: options.Until = None,
+    start: options.Start = None,
     seed: options.Seed = 0,
     plot: Annotated[
         list[str] | None,
@@ -40,28 +42,22 @@ def view(
     overwrite: options.Overwrite = False,
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the page's address.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Default: a free one.")] = 0,
-    time: options.Time = None,
-    rate: options.Rate = None,
     unit: Annotated[
         list[str] | None,
         typer.Option(metavar="FROM=TO", help="Show all in one unit in another; or give a measured column's."),
     ] = None,
-    sheet: options.Sheet = None,
-    table: options.Table = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    *,
+    reader: Reader,
 ) -> None:
     """Open a page with the block diagram, scopes, and sliders that run the scenario again."""
     from twinloop.cli.targets import is_measured, open_target
 
-    reader = Reader(
-        time, rate, options.parse_pairs(unit, "--unit", "Angle=deg"), sheet, table, header, decimal, encoding
-    )
+    reader = reader.with_units(unit)
     params, seconds = options.parse_settings(settings), options.parse_until(until)
     if out:
         check_free(out, overwrite=overwrite)
-    keywords: dict[str, Any] = {"seed": seed} if seed else {}
+    given = {"seed": seed, "start": options.parse_time(start, "--start", 0.0)}
+    keywords: dict[str, Any] = {name: value for name, value in given.items() if value}
     with contextlib.redirect_stdout(sys.stderr):
         named = [
             open_target(text, reader, score if not (count or scenario) else None) for count, text in enumerate(targets)

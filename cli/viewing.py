@@ -10,7 +10,7 @@ import typer
 import twinloop as tl
 from twinloop.cli import options
 from twinloop.cli.printing import note, print_figures, print_table
-from twinloop.cli.reader import Reader, column
+from twinloop.cli.reader import Reader, column, reads_files
 from twinloop.cli.sources import open_source
 from twinloop.errors import FileError, ModelError, listing
 from twinloop.results.files import check_free, write_text
@@ -18,18 +18,14 @@ from twinloop.results.files import check_free, write_text
 File = Annotated[Path, typer.Argument(help="A file from twinloop, the folder of a run, or a measured file.")]
 
 
+@reads_files
 def show(
     file: File,
     params: Annotated[bool, typer.Option("--params", help="List every parameter too.")] = False,
     as_json: options.Json = False,
-    time: options.Time = None,
-    rate: options.Rate = None,
     unit: options.Units = None,
-    sheet: options.Sheet = None,
-    table: options.Table = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    *,
+    reader: Reader,
 ) -> None:
     """Describe a saved run or another of twinloop's files, or list the columns of a measured file."""
     from twinloop.cli.summaries import show_measurements, show_run
@@ -37,10 +33,7 @@ def show(
 
     path = locate(file)
     if is_foreign(path):
-        reader = Reader(
-            time, rate, options.parse_pairs(unit, "--unit", "Angle=deg"), sheet, table, header, decimal, encoding
-        )
-        show_measurements(reader.read(path), as_json)
+        show_measurements(reader.with_units(unit).read(path), as_json)
     elif isinstance(loaded := tl.load(path), tl.Run):
         show_run(loaded, params, as_json)
     elif as_json:
@@ -49,6 +42,7 @@ def show(
         print(loaded)
 
 
+@reads_files
 def plot(
     file: File,
     panels: Annotated[
@@ -66,13 +60,8 @@ def plot(
     size: Annotated[tuple[float, float] | None, typer.Option(metavar="WIDTH HEIGHT", help="In inches.")] = None,
     window: Annotated[bool, typer.Option("--window", help="Open a window to zoom in, and write no file.")] = False,
     overwrite: options.Overwrite = False,
-    time: options.Time = None,
-    rate: options.Rate = None,
-    sheet: options.Sheet = None,
-    table: options.Table = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    *,
+    reader: Reader,
 ) -> None:
     """Plot the signals of a saved run or a measured file against time, into an image file or a window."""
     path = locate(file)
@@ -82,7 +71,7 @@ def plot(
     check_free(out, overwrite=overwrite)
     units = options.parse_pairs(unit, "--unit", "rad=deg")
     between = options.parse_time(start, "--from", -math.inf), options.parse_time(stop, "--to", math.inf)
-    reader = _with_missing_units(Reader(time, rate, {}, sheet, table, header, decimal, encoding), path, units)
+    reader = _with_missing_units(reader, path, units)
     units = {key: each for key, each in units.items() if key not in reader.units}
     figure = as_run(path, reader).plot(*map(_names, panels or ()), units=units, between=between, size=size)
     from twinloop.results.figures import save_figure
@@ -93,6 +82,7 @@ def plot(
         print(save_figure(figure, out, overwrite=overwrite))
 
 
+@reads_files
 def export(
     file: File,
     signals: Annotated[list[str] | None, typer.Argument(help="The signals to write. Default: all.")] = None,
@@ -100,14 +90,9 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="A .csv or .mat. Default: CSV, beside the run.")
     ] = None,
     overwrite: options.Overwrite = False,
-    time: options.Time = None,
-    rate: options.Rate = None,
     unit: options.Units = None,
-    sheet: options.Sheet = None,
-    table: options.Table = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    *,
+    reader: Reader,
 ) -> None:
     """Write the signals of a saved run or a measured file as CSV, or for MATLAB."""
     from twinloop.results.matlab_files import save_mat
@@ -123,9 +108,7 @@ def export(
     check_free(out, overwrite=overwrite)
     if out.exists() and out.samefile(path):
         raise FileError(f"{out} is the file being read. Choose another name.")
-    reader = Reader(
-        time, rate, options.parse_pairs(unit, "--unit", "Angle=deg"), sheet, table, header, decimal, encoding
-    )
+    reader = reader.with_units(unit)
     print(savers[out.suffix.lower()](as_run(path, reader), out, *_names(",".join(signals or ())), overwrite=overwrite))
 
 
