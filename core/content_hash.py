@@ -26,7 +26,7 @@ from twinloop.scenario import Scenario
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _ANY_GLOBAL = {"globals", "eval", "exec"}
 _ANY_ATTRIBUTE = {"getattr", "vars", "attrgetter", "__dict__", *_ANY_GLOBAL}
-_LONGEST_PATH, _MOST_TEXTS = 1000, 10_000
+_LONGEST_PATH, _MAX_TEXTS = 1000, 10_000
 
 
 class ContentHash(Fingerprint):
@@ -72,7 +72,7 @@ class ContentHash(Fingerprint):
             super()._follow_passed_holders()
 
     def _visit(self, value: Any, names: tuple[str, ...]) -> None:
-        if isinstance(value, str | PurePath) and len(str(value)) < _LONGEST_PATH and len(self.texts) < _MOST_TEXTS:
+        if isinstance(value, str | PurePath) and len(str(value)) < _LONGEST_PATH and len(self.texts) < _MAX_TEXTS:
             self.texts.add(str(value))
         if isinstance(value, types.ModuleType | type | types.FunctionType):
             self.packages.add(str(getattr(value, "__module__", value.__name__)).partition(".")[0])

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 
-MOST_SAMPLES = 100_000_000
+MAX_SAMPLES = 100_000_000
 _FINEST_GRID = 2**22
 _PASSED, _STOPBAND_DB = 0.6, 70.0
 """The share of the new Nyquist frequency that is left alone, and the attenuation from that frequency on."""
@@ -47,8 +47,8 @@ def even_times(start: float, stop: float, period: float) -> Array:
     """From `start`, as far as `stop`."""
     if not 0 < period < math.inf:
         raise ModelError(f"The period must be above 0, not {period:g} s.")
-    if (count := (stop - start) / period) > MOST_SAMPLES:
-        raise ModelError(f"A period of {period:g} s makes over {MOST_SAMPLES:,} samples. Give a longer one.")
+    if (count := (stop - start) / period) > MAX_SAMPLES:
+        raise ModelError(f"A period of {period:g} s makes over {MAX_SAMPLES:,} samples. Give a longer one.")
     return start + period * np.arange(math.floor(count + 1e-6) + 1.0)
 
 

@@ -31,7 +31,7 @@ _INHERITED = set(dir(Block)) - ARGUMENTS.keys()
 """What every block has, and compiled code does not reach."""
 _MISSING = object()
 MAPPINGS = (dict, types.MappingProxyType)
-MOST_ITEMS = 1000
+MAX_ITEMS = 1000
 """In a list or dict that compiled code reads. It is numba's limit for tuples."""
 
 
@@ -173,7 +173,7 @@ class Fingerprint:
             self._visit((type(value).__name__, value.__fingerprint__()), names)
         elif isinstance(value, property):
             self._visit(value.fget, ())
-        elif isinstance(value, (list, set, frozenset, range, *MAPPINGS)) and len(value) <= MOST_ITEMS:
+        elif isinstance(value, (list, set, frozenset, range, *MAPPINGS)) and len(value) <= MAX_ITEMS:
             self._container(value, names)
         elif parts := _wrapped(value):
             self._visit((type(value).__name__, *parts), names)

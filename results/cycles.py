@@ -31,10 +31,10 @@ _LEVEL = 0.1
 """An end that has over this share of the steep part's slope is still transforming."""
 _DENOISED = 0.02
 """The share of a cycle's samples over which noise is filtered out before it is measured."""
-_MOST_GLITCHES = 0.01
+_MAX_GLITCHES = 0.01
 _IRREGULAR = 2
-_FEWEST_SAMPLES, _FEWEST_POINTS = 10, 400
-_MOST_LISTED, _MOST_DRAWN = 40, 200
+_MIN_SAMPLES, _MIN_POINTS = 10, 400
+_MAX_LISTED, _MAX_DRAWN = 40, 200
 
 
 class Transformation(NamedTuple):
@@ -117,7 +117,7 @@ class Cycles(list[Cycle]):
 
         figure, (loops, strokes) = new_figure(1, 2, size=size or (10, 4.2), width_ratios=(3, 2))
         colours = colormaps["viridis"](np.linspace(0, 0.85, len(self)))
-        for k in np.unique(np.linspace(0, len(self) - 1, _MOST_DRAWN).astype(int)):
+        for k in np.unique(np.linspace(0, len(self) - 1, _MAX_DRAWN).astype(int)):
             loops.plot(*thinned_path(self[k].drive.values, self[k].output.values, 500), color=colours[k], linewidth=1)
         loops.set(xlabel=label("drive", self[0].drive.unit), ylabel=label("output", self[0].output.unit))
         strokes.scatter(range(len(self)), [each.stroke for each in self], 12, colours)
@@ -143,7 +143,7 @@ class Cycles(list[Cycle]):
         return [[e.start, e.stop, e.stroke, e.drift, e.area, *(e.transformation if thermal else ())] for e in chosen]
 
     def _table(self) -> Table:
-        shown = np.unique(np.linspace(0, len(self) - 1, min(len(self), _MOST_LISTED)).astype(int)).tolist()
+        shown = np.unique(np.linspace(0, len(self) - 1, min(len(self), _MAX_LISTED)).astype(int)).tolist()
         header = [name if unit in ("", "1") else f"{name} [{unit}]" for name, unit in self._units.items()]
         return ["cycle", *header], [
             [k, *row] for k, row in zip(shown, self._rows([self[k] for k in shown]), strict=True)
@@ -188,7 +188,7 @@ def _without_glitches(time: Array, values: Array, swing: float) -> tuple[Array, 
     least = swing * np.ptp(steady)
     glitches = np.abs(values - steady) > least
     # Where the others are only noise, the lone samples are the signal: a train of pulses.
-    if glitches.mean() > _MOST_GLITCHES or least <= filtering.NOISE_REACH * filtering.noise_deviation(values):
+    if glitches.mean() > _MAX_GLITCHES or least <= filtering.NOISE_REACH * filtering.noise_deviation(values):
         return time, values
     return time[~glitches], values[~glitches]
 
@@ -226,11 +226,11 @@ def _turns(x: Array, swing: float) -> list[int]:
 
 def _corners(temperature: Array, y: Array) -> tuple[float, float]:
     """The lower and upper temperature of one branch's transformation."""
-    if len(y) < _FEWEST_SAMPLES:
+    if len(y) < _MIN_SAMPLES:
         return math.nan, math.nan
     # Points spaced along the curve, and not in time, so that a fast passage counts as much as a slow one.
     travel = np.append(0.0, np.cumsum(np.hypot(np.diff(temperature) * np.ptp(y), np.diff(y) * np.ptp(temperature))))
-    places = np.linspace(0, travel[-1], max(len(y), _FEWEST_POINTS))
+    places = np.linspace(0, travel[-1], max(len(y), _MIN_POINTS))
     along = np.interp(places, travel, temperature - temperature.min()) / np.ptp(temperature)
     y = np.interp(places, travel, y)
     ends = along <= _BASELINE, along >= 1 - _BASELINE

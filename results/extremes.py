@@ -14,7 +14,7 @@ BLOCK_ROWS = 1024
 _WIDE = 16
 """From this many elements on, it is faster to go along the rows than down each column."""
 _CHUNK_COLUMNS = 4
-_MOST_CHUNK_BLOCKS = 512
+_MAX_CHUNK_BLOCKS = 512
 _CHUNKS_BYTES = 2**18
 """An append touches one chunk for every few columns. Together they stay within this."""
 
@@ -48,7 +48,7 @@ def telling_rows(time: Array, values: NDArray[Any], edges: Array) -> NDArray[np.
 def create_extremes(file: h5py.File, channel: int, shapes: Sequence[Shape]) -> None:
     """The empty dataset of a channel whose signals have these shapes. Its first column is the time."""
     width = 1 + sum(map(math.prod, shapes))
-    chunk = (min(max(_CHUNKS_BYTES // (16 * width), 8), _MOST_CHUNK_BLOCKS), min(width, _CHUNK_COLUMNS), 2)
+    chunk = (min(max(_CHUNKS_BYTES // (16 * width), 8), _MAX_CHUNK_BLOCKS), min(width, _CHUNK_COLUMNS), 2)
     name = f"extremes/{channel}"
     file.create_dataset(name, (0, width, 2), float, maxshape=(None, width, 2), chunks=chunk, fill_time="never")
 

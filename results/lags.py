@@ -10,13 +10,13 @@ from twinloop.fields import Array
 from twinloop.signals import Signal, scalar_samples, seconds_between
 from twinloop.ticks import seconds
 
-_MOST_SAMPLES = 2**20
-_LEAST_OVERLAP, _FEWEST_SHARED = 0.5, 8
+_MAX_SAMPLES = 2**20
+_MIN_OVERLAP, _MIN_SHARED = 0.5, 8
 _WEAKEST = 0.7
 _RIVAL, _RIVAL_FLOOR = 1.5, 1e-3
 """Another lag is as good if it leaves at most this multiple of the best one's unexplained variance, plus the floor."""
 _VALLEY = 0.1
-_LEAST_EVIDENCE = 100.0
+_MIN_EVIDENCE = 100.0
 """Of the F statistic, counting only independent residuals. Slow signals often correlate well by chance."""
 
 
@@ -30,7 +30,7 @@ def find_lag(signal: Signal, reference: Signal, *, within: float | str | None = 
 
     own, other = scalar_samples(signal, "The signal"), scalar_samples(reference, "The reference")
     longest = max(np.ptp(own[0]), np.ptp(other[0]))
-    step = max(filtering.typical_step(own[0]), filtering.typical_step(other[0]), longest / _MOST_SAMPLES)
+    step = max(filtering.typical_step(own[0]), filtering.typical_step(other[0]), longest / _MAX_SAMPLES)
     grids = [filtering.even_times(time[0], time[-1], step) for time, _ in (own, other)]
     first, second = (filtering.resampled(*each, grid) for each, grid in zip((own, other), grids, strict=True))
     start = own[0][0] - other[0][0]
@@ -72,7 +72,7 @@ def _by_chance(first: Array, second: Array, shift: int) -> bool:
     explained = b * (a @ b) / (b @ b)
     covariances = correlate(a - explained, a - explained)[len(a) - 1 :]
     long_run = 2 * covariances[np.logical_and.accumulate(covariances > 0)].sum() - covariances[0]
-    return bool(explained @ explained < _LEAST_EVIDENCE * long_run / len(a))
+    return bool(explained @ explained < _MIN_EVIDENCE * long_run / len(a))
 
 
 def _likeness(first: Array, second: Array) -> tuple[Array, Array]:
@@ -87,7 +87,7 @@ def _likeness(first: Array, second: Array) -> tuple[Array, Array]:
     count = correlate(in_a, in_b).round()
     mean_a, mean_b = correlate(a, in_b) / count, correlate(in_a, b) / count
     variances = correlate(a * a, in_b) / count - mean_a**2, correlate(in_a, b * b) / count - mean_b**2
-    usable = (count >= max(_LEAST_OVERLAP * min(len(a), len(b)), _FEWEST_SHARED)) & (np.minimum(*variances) > 1e-6)
+    usable = (count >= max(_MIN_OVERLAP * min(len(a), len(b)), _MIN_SHARED)) & (np.minimum(*variances) > 1e-6)
     covariance = correlate(a, b) / count - mean_a * mean_b
     strengths = usable * np.abs(covariance) / np.sqrt(np.where(usable, variances[0] * variances[1], 1.0))
     return strengths, usable * variances[0] * (1 - strengths**2)

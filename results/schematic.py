@@ -19,11 +19,11 @@ from twinloop.units import Difference, is_difference
 
 Role: TypeAlias = Literal["parameter", "option", "timing", "state", "fixed"]
 
-MOST_ELEMENTS = 16
+MAX_ELEMENTS = 16
 """A larger array is only described."""
-_MOST_LETTERS = 80
-_MOST_LETTERS_IN_LINES = 4000
-_MOST_IN_DECLARED_ORDER = 20
+_MAX_LETTERS = 80
+_MAX_LETTERS_IN_LINES = 4000
+_MAX_IN_DECLARED_ORDER = 20
 """A block with more settings lists first those that were given."""
 
 
@@ -128,14 +128,14 @@ def unit_from_json(stored: tuple[str, bool]) -> str:
 
 def plain(value: Any) -> Any:
     """A number, flag, text or short list as it is, and a description of anything else."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.size <= MOST_ELEMENTS:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.size <= MAX_ELEMENTS:
         return value.tolist()
     if isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple) and value and all(isinstance(each, str) for each in value):
-        text, most = "\n".join(value), _MOST_LETTERS_IN_LINES
+        text, most = "\n".join(value), _MAX_LETTERS_IN_LINES
     else:
-        text, most = str(getattr(value, "__name__", None) or format_value(value)), _MOST_LETTERS
+        text, most = str(getattr(value, "__name__", None) or format_value(value)), _MAX_LETTERS
     return text if len(text) <= most else f"{text[:most]}…"
 
 
@@ -147,13 +147,13 @@ def _part(scenario: Scenario, node: Node) -> Part:
     block, given = node.block, scenario[node.name].given_units
     names = [name for name in node.names(*SETTINGS, Kind.STATE) if not node.fields[name].derive]
     names = [name for name in names if block.sampled or name not in TIMING]
-    first = _given(node, names) if len(names) > _MOST_IN_DECLARED_ORDER else set()
+    first = _given(node, names) if len(names) > _MAX_IN_DECLARED_ORDER else set()
     names.sort(key=lambda name: (name in TIMING, name not in first))
     outputs, wired = node.names(Kind.OUTPUT), set(scenario.wires.values())
     states = [
         name
         for name in node.names(Kind.STATE)
-        if f"{node.name}.{name}" in wired or (not outputs and Port(node, name).size <= MOST_ELEMENTS)
+        if f"{node.name}.{name}" in wired or (not outputs and Port(node, name).size <= MAX_ELEMENTS)
     ]
     return Part(
         type(block).__name__,

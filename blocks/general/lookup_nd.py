@@ -11,7 +11,7 @@ from twinloop.blocks.general.tables import check_grid
 from twinloop.blocks.kernels.scalars import clip, locate
 from twinloop.fields import Array, Field, Input, Inputs, Option, Output, Table, Workspace
 
-MOST_DIMENSIONS = 10
+MAX_DIMENSIONS = 10
 # The columns of `axes`: where an axis's knots begin, its points, its splines' degree, and its stride among the values.
 _FIRST, _COUNT, _DEGREE, _STRIDE = range(4)
 
@@ -22,10 +22,10 @@ def _grids(block: "LookupND") -> list[Array]:
         grids = [np.array(each, float) for each in block.points]
     except (TypeError, ValueError):
         raise ValueError("points must hold a list of plain numbers for each axis. Give input_unit apart.") from None
-    if len(grids) != len(shape) or not 1 <= len(shape) <= MOST_DIMENSIONS:
+    if len(grids) != len(shape) or not 1 <= len(shape) <= MAX_DIMENSIONS:
         raise ValueError(
             f"points has {len(grids)} lists, and values {len(shape)} axes. Give one list for each, "
-            f"of 1 to {MOST_DIMENSIONS} axes."
+            f"of 1 to {MAX_DIMENSIONS} axes."
         )
     for axis, grid in enumerate(grids):
         check_grid(f"points[{axis}]", grid, shape[axis : axis + 1], fewest=2)

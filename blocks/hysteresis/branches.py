@@ -12,7 +12,7 @@ from twinloop.fields import Array
 _LEVELS = np.linspace(0.0, 1.0, 17)
 _BACKTRACK = 0.1  # Of the span. A fitted formula ripples more than a table, and the inverse's search steps over that.
 _KERNEL_BACKTRACK = 0.3  # The centres also differ in rate and history.
-_BINS, _FEWEST_IN_BIN = 6, 5
+_BINS, _MIN_IN_BIN = 6, 5
 
 
 def turns_back(model: Hysteresis) -> bool:
@@ -27,7 +27,7 @@ def turns_back(model: Hysteresis) -> bool:
         return _turns(model.slope * travels + model.weight * states, _BACKTRACK)
     if isinstance(model, NeuralPreisach):
         return not is_monotone(_everett_nodes(model), _BACKTRACK)
-    if isinstance(model, KernelHysteresis) and len(model.coefficients) >= _BINS * _FEWEST_IN_BIN:
+    if isinstance(model, KernelHysteresis) and len(model.coefficients) >= _BINS * _MIN_IN_BIN:
         return _turns(_mean_curve(model), _KERNEL_BACKTRACK)
     return False
 

@@ -13,7 +13,7 @@ _MAX_SUBSTEPS = 64
 _MAX_ITERATIONS = 60
 _SETTLED = 1e-13
 _LONGEST_MOVE = 0.25
-_LEAST_SHARE = 1e-3
+_MIN_SHARE = 1e-3
 """What is left of a constant that its temperature slope would take below zero."""
 
 
@@ -127,7 +127,7 @@ class MagneticSmaActuator(Block):
 
     def at_temperature(self, value: float, slope: float, kelvin: float) -> float:
         """A constant that is linear in the temperature."""
-        return max(value + slope * (kelvin - self.reference_temperature), _LEAST_SHARE * value)
+        return max(value + slope * (kelvin - self.reference_temperature), _MIN_SHARE * value)
 
     def hard_field(self, kelvin: float) -> float:
         """H_K, which saturates the short variant."""

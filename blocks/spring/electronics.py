@@ -12,7 +12,7 @@ from twinloop.ticks import reached
 
 PWM_PERIOD = 0.01
 SWITCHED_PERIOD = 1e-4
-_FEWEST_STEPS = 10
+_MIN_STEPS = 10
 _READING_NOISE = 0.03
 
 
@@ -36,9 +36,9 @@ class PwmCurrentDriver(Block):
 
     def check(self) -> None:
         steps = 1.0 / (self.frequency * self.period)
-        if self.switched and (round(steps) < _FEWEST_STEPS or not math.isclose(steps, round(steps))):
+        if self.switched and (round(steps) < _MIN_STEPS or not math.isclose(steps, round(steps))):
             raise ValueError(
-                f"a switched cycle must be a whole number of periods, at least {_FEWEST_STEPS}, not {steps:g}. "
+                f"a switched cycle must be a whole number of periods, at least {_MIN_STEPS}, not {steps:g}. "
                 f"Give this block and its load period={0.01 / self.frequency:g}."
             )
 

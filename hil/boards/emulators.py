@@ -20,7 +20,7 @@ from twinloop.hil.virtual.rig import VirtualRig
 FREQUENCY = 16_000_000
 _ORDER, _ANSWER = struct.Struct("=III"), struct.Struct("=QQdiIII")
 _GO_ON, _HANG, _PRESS_RESET = range(3)
-_MOST_BYTES = 1024
+_MAX_BYTES = 1024
 
 
 class Flashable(Protocol):
@@ -67,7 +67,7 @@ class Emulator:
         return self._exchange(_GO_ON, 0)[1]
 
     def _exchange(self, action: int, level: int) -> tuple[list[Any], bytes]:
-        sent, self._unsent = self._unsent[:_MOST_BYTES], self._unsent[_MOST_BYTES:]
+        sent, self._unsent = self._unsent[:_MAX_BYTES], self._unsent[_MAX_BYTES:]
         try:
             self._process.stdin.write(_ORDER.pack(action, level, len(sent)) + sent)
             self._process.stdin.flush()

@@ -25,11 +25,11 @@ from twinloop.solvers.backends.c.names import comment
 from twinloop.solvers.backends.c.unit import STATUSES
 from twinloop.solvers.export.exporting import Member, export_c
 
-MOST_NUMBERS = 200
+MAX_NUMBERS = 200
 """In each direction of the line."""
 FASTER = "Give the blocks a longer period, or simplify them. A block that reads the time can cost several ms there."
 _OPTIONS = ("step", "frozen", "double", "ring_rows", "initial", "seed")
-_LEAST_STACK = 200
+_MIN_STACK = 200
 _INTERRUPT_STACK = 40
 """What an interrupt may add to the deepest stack that the emulator has seen."""
 _SHORT_PERIOD, _INLINED = 0.004, "__attribute__((flatten)) /* No calls within a step. */"
@@ -89,8 +89,8 @@ class Firmware(abc.ABC):
     def __init__(self, part: Part, target: str, options: Mapping[str, Any], places: Sequence[int] = ()) -> None:
         if unknown := options.keys() - set(_OPTIONS):
             raise ModelError(f"There is no option {min(unknown)!r}. {suggest(min(unknown), _OPTIONS)}")
-        if (count := max(len(part.inputs), len(part.outputs))) > MOST_NUMBERS:
-            raise ModelError(f"{count:,} numbers would go over the line in one step, and the limit is {MOST_NUMBERS}.")
+        if (count := max(len(part.inputs), len(part.outputs))) > MAX_NUMBERS:
+            raise ModelError(f"{count:,} numbers would go over the line in one step, and the limit is {MAX_NUMBERS}.")
         self.part, self.target, self._places = part, target, places or range(len(part.inputs))
         ports = {"inputs": [each.name for each in part.inputs], "outputs": [each.name for each in part.outputs]}
         with tempfile.TemporaryDirectory() as folder:
@@ -107,7 +107,7 @@ class Firmware(abc.ABC):
         with tempfile.TemporaryDirectory() as folder:
             image = toolchains.build_for_uno(self.files, Path(folder))
         _refuse_too_large("flash", len(image.flash), FLASH)
-        _refuse_too_large("RAM", image.ram + _LEAST_STACK, RAM)
+        _refuse_too_large("RAM", image.ram + _MIN_STACK, RAM)
         return image
 
     @functools.cached_property

@@ -14,8 +14,8 @@ HALT = b"twinHALT"
 """Stops any sketch that drives, whatever its identity. The board says it back."""
 BOOT_TIME = 4.0
 """Opening the port resets an Uno, whose bootloader then keeps it for a while."""
-_READ_TIME, _MOST_BYTES_IN_READ = 0.01, 4096
-_READS_BEFORE_REPEAT, _LEAST_READS = 25, 100
+_READ_TIME, _MAX_BYTES_IN_READ = 0.01, 4096
+_READS_BEFORE_REPEAT, _MIN_READS = 25, 100
 """Reads are counted as well as seconds, since a computer that was held up has not been listening."""
 
 
@@ -53,7 +53,7 @@ class Line:
     ) -> tuple[Any, ...] | None:
         """The next reply that is wanted, or None after `patience` seconds. `repeat` is called now and then."""
         deadline, reads = time.perf_counter() + patience, 0
-        while reads < _LEAST_READS or time.perf_counter() < deadline:
+        while reads < _MIN_READS or time.perf_counter() < deadline:
             with self._talking():
                 self._received += self._serial.read(self._replies.size - len(self._received))
             if (reply := self._replies.take(self._received)) is not None and wanted(reply):
@@ -83,10 +83,10 @@ class Line:
     def _halt(self) -> bool:
         heard = b""
         with contextlib.suppress(OSError):
-            for reads in range(_LEAST_READS):
+            for reads in range(_MIN_READS):
                 if reads % _READS_BEFORE_REPEAT == 0:
                     self._serial.write(HALT)
-                if HALT in (heard := heard + self._serial.read(_MOST_BYTES_IN_READ)):
+                if HALT in (heard := heard + self._serial.read(_MAX_BYTES_IN_READ)):
                     return True
         return False
 

@@ -22,8 +22,8 @@ from twinloop.results.run import Run
 from twinloop.scenario import Scenario
 
 _REPORT_WITHOUT_NUMBERS = 18
-_LINE_SHARE, _LEAST_LOG_PERIOD = 0.8, 0.005
-_MOST_TUNABLE = 255
+_LINE_SHARE, _MIN_LOG_PERIOD = 0.8, 0.005
+_MAX_TUNABLE = 255
 _TRIAL_REPORTS = 30
 
 
@@ -54,7 +54,7 @@ class Sketch(Firmware):
         self.counts = len(self.rig.sensors), len(placed.sent), len(placed.board.outputs)
         """Of the readings, the setpoints and the outputs in a report."""
         report_time = seconds_on_line(_REPORT_WITHOUT_NUMBERS + 4 * sum(self.counts))
-        self.steps_in_report = math.ceil(round(max(report_time / _LINE_SHARE, _LEAST_LOG_PERIOD) / self.period, 6))
+        self.steps_in_report = math.ceil(round(max(report_time / _LINE_SHARE, _MIN_LOG_PERIOD) / self.period, 6))
         self.log_period = self.steps_in_report * self.period
         self._choose_tunable()
         slowest = max(scenario[name].period if scenario[name].sampled else self.period for name in placed.on_board)
@@ -102,7 +102,7 @@ class Sketch(Firmware):
         nodes, exported = self.placement.graph.nodes, self.export.parameters
         for name in self.placement.on_board:
             for path in (f"{name}.{each}" for each in nodes[name].names(Kind.PARAM) if not nodes[name].shape(each)):
-                if path in exported and len(self.tunable) < _MOST_TUNABLE:
+                if path in exported and len(self.tunable) < _MAX_TUNABLE:
                     self.tunable[path] = exported[path]
 
     def _trial(self, uno: VirtualUno) -> float | None:

@@ -18,7 +18,7 @@ UPDATE_TOO_SOON = -200301
 _NAME = re.compile(r"(ai|ao|ctr)\d+|(port)\d+/line\d+")
 _SETTLING = 10e-6
 _CONVERSION = 10e-6
-_FEWEST_TICKS = 2.01
+_MIN_TICKS = 2.01
 """A counter stays high and low for at least two ticks of its timebase. The rest allows for rounding."""
 _BUFFER_TIME = 10.0
 _TRANSFER_TIME = 0.002
@@ -172,7 +172,7 @@ class NI(Driver):
             task = self._task(name)
             channel = task.co_channels.add_co_pulse_chan_freq(f"{self.card}/{name}", freq=self.pwm_frequency)
             task.timing.cfg_implicit_timing(self._ni.constants.AcquisitionType.CONTINUOUS)
-            self._margins[name] = _FEWEST_TICKS * self.pwm_frequency / channel.co_ctr_timebase_rate
+            self._margins[name] = _MIN_TICKS * self.pwm_frequency / channel.co_ctr_timebase_rate
             writer = self._stream(task, "CounterWriter")
             self._writers.append(functools.partial(self._write_duty, name, task, channel, writer))
         for kind, stream, method, dtype in (

@@ -14,8 +14,8 @@ from twinloop.extras import require
 
 Edition = tuple[int, int]
 
-_MOST_BYTES, _MOST_XML_BYTES, _MOST_FILES = 2**33, 2**29, 200_000
-_MOST_KEPT_BYTES = 2**25
+_MAX_BYTES, _MAX_XML_BYTES, _MAX_FILES = 2**33, 2**29, 200_000
+_MAX_KEPT_BYTES = 2**25
 _LEAVES_FOLDER = re.compile(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)")
 _DESCRIPTION = "modelDescription.xml"
 _GET_IT_AGAIN = "Copy or export it again"
@@ -47,7 +47,7 @@ def _opened(file: str, edition: Edition) -> zipfile.ZipFile:
 def _small_contents(file: str, edition: Edition) -> list[tuple[str, bytes]] | None:
     """Unpacking would take a third of a short run."""
     with _opened(file, edition) as archive:
-        if sum(each.file_size for each in _needed(archive)) > _MOST_KEPT_BYTES:
+        if sum(each.file_size for each in _needed(archive)) > _MAX_KEPT_BYTES:
             return None
         return [(each.filename, archive.read(each)) for each in _needed(archive)]
 
@@ -117,8 +117,8 @@ def resize(description: Any, values: Mapping[str, Any]) -> None:
 
 def _check(archive: zipfile.ZipFile) -> None:
     members = archive.infolist()
-    if len(members) > _MOST_FILES or sum(each.file_size for each in members) > _MOST_BYTES:
-        raise ValueError(f"it unpacks to more than the limit of {_MOST_FILES:,} files or {_MOST_BYTES // 2**30} GB")
+    if len(members) > _MAX_FILES or sum(each.file_size for each in members) > _MAX_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {_MAX_FILES:,} files or {_MAX_BYTES // 2**30} GB")
     for name in (each.orig_filename for each in members):
         if _LEAVES_FOLDER.search(name):
             raise ValueError(f"its path {name!r:.100} leads out of its folder. Do not trust this file")
@@ -126,8 +126,8 @@ def _check(archive: zipfile.ZipFile) -> None:
             raise ValueError(f"its path {name!r:.100} has a backslash. Pack it again, with forward slashes")
     if _DESCRIPTION not in archive.namelist():
         raise ValueError(f"it has no {_DESCRIPTION} at its top. Pack a folder's contents, and not the folder")
-    if archive.getinfo(_DESCRIPTION).file_size > _MOST_XML_BYTES:
-        raise ValueError(f"its {_DESCRIPTION} is larger than the limit of {_MOST_XML_BYTES // 2**20} MB")
+    if archive.getinfo(_DESCRIPTION).file_size > _MAX_XML_BYTES:
+        raise ValueError(f"its {_DESCRIPTION} is larger than the limit of {_MAX_XML_BYTES // 2**20} MB")
     for member in _needed(archive):
         with archive.open(member) as stream:
             while stream.read(2**20):  # At its end, the checksum is compared.

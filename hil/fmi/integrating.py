@@ -25,7 +25,7 @@ _SET_STATES, _GET_STATES, _GET_RATES, _GET_INDICATORS = range(6, 10)
 _IN_FMI_3 = {"NewDiscreteStates": "UpdateDiscreteStates", "GetDerivatives": "GetContinuousStateDerivatives"}
 _AGAIN, _TERMINATES, _HAS_NEXT_EVENT, _NEXT_EVENT = 0, 1, 4, 6
 """Places in FMI 2's fmi2EventInfo, in 32-bit integers. FMI 3 is given pointers to the same places."""
-_MOST_ITERATIONS = 1000
+_MAX_ITERATIONS = 1000
 _JUST_BELOW_ZERO, _AN_INSTANT = -1e-300, 1e-9
 
 _WITH_TIME = CFunction(c_int, c_void_p, c_double)
@@ -201,7 +201,7 @@ class ModelExchangeFmu(Imported):
         """Update the FMU's discrete states until they settle, and return to continuous time."""
         answers, address, instance = self.fmi_answers, self.fmi_calls[_UPDATE], self.fmi_instance
         self.fmi_started, self.fmi_earliest = True, self.fmi_time
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(_MAX_ITERATIONS):
             answers[:] = 0
             if self.fmi_version == 2:
                 status = _UPDATE_2(address, instance, answers)

@@ -21,7 +21,7 @@ from twinloop.results.schematic import Schematic, plain, unit_to_json
 
 SERVER = module_command("twinloop.viewer.live_main")
 MAX_SIGNALS = 48
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12
 _BACKLOG = 500
 _SEND_PERIOD = 0.1
 _LONGEST_SILENCE = 1.5
@@ -64,7 +64,7 @@ class LiveView:
             "name": "rig" if session.supervisor.physical else "virtual rig" if session.rig.devices else "real time",
             "schematic": schematic.to_json(),
             "signals": {str(port): unit_to_json(port.unit) for port in ports},
-            "shown": [str(port) for port in shown if port in ports][:_MOST_SHOWN],
+            "shown": [str(port) for port in shown if port in ports][:_MAX_SHOWN],
             "state": self._state(),
             "browser": browser,
         }

@@ -13,7 +13,7 @@ _COMPLEX = 0x800
 _CONTAINERS = {1: 3, 2: 5, 3: 6, 16: 3, 17: 4}
 """For cells, structs, objects, functions and opaque classes, the parts that come before their matrices."""
 _SPARSE, _OPAQUE = 5, 17
-_MOST_EMPTY = 1000
+_MAX_EMPTY = 1000
 """Elements that take no bytes, as in a struct array with no fields."""
 
 
@@ -58,7 +58,7 @@ def _check_matrix(kind: int, body: memoryview, order: str) -> None:
     if category != _OPAQUE:
         sizes = [size for (size,) in struct.iter_unpack(order + "I", parts[1][1])]
         # SciPy makes room for every element before it reads the first.
-        if len(sizes) < 2 or (category != _SPARSE and math.prod(sizes) > max(len(body), _MOST_EMPTY)):
+        if len(sizes) < 2 or (category != _SPARSE and math.prod(sizes) > max(len(body), _MAX_EMPTY)):
             raise ValueError("the dimensions of an array do not fit its contents")
     for part in parts[plain:]:
         _check_matrix(*part, order)

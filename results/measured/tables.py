@@ -20,7 +20,7 @@ from twinloop.results.measured.labels import is_time_unit, is_unit, names_time, 
 
 ROWS_EXAMINED = 1000
 _CELLS_EXAMINED = 6000
-_FEWEST_WIDE_ROWS = _ROWS_OF_SETTINGS = 20
+_MIN_WIDE_ROWS = _ROWS_OF_SETTINGS = 20
 _UNIT_HEADING = re.compile(r"column \d+|(.*\b|.*_)?(units?|einheit|unité|uom)\b.*", re.IGNORECASE)
 RATE_NAME = re.compile(r"fs|(sampl(e|ing)[ _]?)?rate|sampl(e|ing)[ _]?frequency", re.IGNORECASE)
 STEP_NAME = re.compile(r"ts|dt|sampl(e|ing)[ _]?(time|interval|period)", re.IGNORECASE)
@@ -54,7 +54,7 @@ def opening(rows: Iterable[Row], header: int | None) -> list[Row]:
     for row in rows:
         head.append(row)
         if len(head) > (header or 0) and any(holds(cell) is Holds.VALUE for cell in row[2:5]):
-            count += min(len(row), _CELLS_EXAMINED // _FEWEST_WIDE_ROWS)
+            count += min(len(row), _CELLS_EXAMINED // _MIN_WIDE_ROWS)
         if count > _CELLS_EXAMINED or len(head) >= ROWS_EXAMINED + (header or 0):
             break
     return head

@@ -10,7 +10,7 @@ import numpy as np
 from numba.core import types
 from numba.extending import models, register_model
 
-from twinloop.fingerprint import MAPPINGS, MOST_ITEMS, is_record, stored_attribute
+from twinloop.fingerprint import MAPPINGS, MAX_ITEMS, is_record, stored_attribute
 from twinloop.solvers.frontend.primitives import Proxy, Refusal
 
 FROZEN = "constant "
@@ -36,8 +36,8 @@ def frozen(value: Any, wrap: Callable[[Any], Any]) -> Any:
         return value._make(map(wrap, value))
     if type(value) not in (list, tuple, range, set, frozenset) and not isinstance(value, MAPPINGS):
         return value
-    if len(value) > MOST_ITEMS:
-        raise Refusal(f"a constant {type(value).__name__} may have at most {MOST_ITEMS:,} items. Make it an np.array")
+    if len(value) > MAX_ITEMS:
+        raise Refusal(f"a constant {type(value).__name__} may have at most {MAX_ITEMS:,} items. Make it an np.array")
     if isinstance(value, MAPPINGS):
         return Proxy(Frozen(value))
     if len(value) > 1 and len({type(each) for each in value}) == 1 and all(map(is_record, value)):

@@ -18,9 +18,9 @@ from twinloop.results.schematic import plain
 from twinloop.results.tables import columns_of
 from twinloop.viewer.data.traces import Span, Trace
 
-MOST_ELEMENTS = 256
+MAX_ELEMENTS = 256
 """Of one signal."""
-MOST_EVENTS = 200_000
+MAX_EVENTS = 200_000
 
 
 class Value(NamedTuple):
@@ -57,7 +57,7 @@ class Layer:
 
 def elements(path: str, shape: Shape) -> dict[str, tuple[int, ...]]:
     """The index of each of a signal's first elements, by its name."""
-    indices = itertools.islice(np.ndindex(*shape), MOST_ELEMENTS)
+    indices = itertools.islice(np.ndindex(*shape), MAX_ELEMENTS)
     return {f"{path}[{','.join(map(str, index))}]" if index else path: index for index in indices}
 
 
@@ -76,8 +76,8 @@ def layer_of(run: RunData, name: str, figures: Mapping[str, Any] = {}, notable: 
         if is_score(kind) and (path := f"{block}.y") in run.final:
             scores[block] = Value(plain(run.final[path]), setup.units.get(path, ""))
     warnings = [*run.warnings, *([] if run.status == "complete" else [f"The run's status is: {run.status}"])]
-    if crowded := len(run.events) > MOST_EVENTS:
-        warnings.append(f"Its {len(run.events):,} events are not marked, as that is over {MOST_EVENTS:,}.")
+    if crowded := len(run.events) > MAX_EVENTS:
+        warnings.append(f"Its {len(run.events):,} events are not marked, as that is over {MAX_EVENTS:,}.")
     events = [] if crowded else sorted(run.events, key=lambda event: event.time)
     settings = collections.ChainMap[str, Any](setup.initial, setup.params)  # type: ignore[arg-type]
     return Layer(name, traces, (_start(run), run.duration), events, scores, settings, setup.units, notable, warnings)

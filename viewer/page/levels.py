@@ -4,8 +4,8 @@ from twinloop.errors import ModelError
 from twinloop.results.schematic import Schematic
 from twinloop.viewer.page.layout import Box, Drawing, lay_out
 
-MOST_BOXES = 300
-MOST_WIRES = 1500
+MAX_BOXES = 300
+MAX_WIRES = 1500
 
 
 def levels_of(schematic: Schematic) -> list[str]:
@@ -60,9 +60,9 @@ def draw_level(schematic: Schematic, level: str) -> Drawing:
         block, _, member = port.rpartition(".")
         if block in schematic.parts and member in schematic.parts[block].outputs and (of := owner(name)) in ports:
             ports[of][1].setdefault(port, name.rpartition(".")[2])
-    if len(ports) + len(outside) > MOST_BOXES or len(wires) > MOST_WIRES:
+    if len(ports) + len(outside) > MAX_BOXES or len(wires) > MAX_WIRES:
         raise ModelError(
-            f"A level is drawn with at most {MOST_BOXES} blocks and {MOST_WIRES:,} wires. Use Find, or nest scenarios."
+            f"A level is drawn with at most {MAX_BOXES} blocks and {MAX_WIRES:,} wires. Use Find, or nest scenarios."
         )
     boxes = []
     for name, (inputs, outputs) in ports.items():

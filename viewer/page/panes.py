@@ -15,7 +15,7 @@ from twinloop.viewer.page.pictures import drawn
 from twinloop.viewer.page.scopes import Scopes, finite
 from twinloop.viewer.subjects.subject import Subject
 
-_MOST_ROWS = 40
+_MAX_ROWS = 40
 
 
 class Reading(NamedTuple):
@@ -180,7 +180,7 @@ def comparison(scopes: Scopes) -> Comparison:
         found = [layer.scores.get(name) for layer in layers]
         unit = units.preferred(next(each.unit for each in found if each), scopes.units)
         scores.append((name, unit, [_cell(*each, unit, 4) if each else "–" for each in found]))
-    for path in paths[:_MOST_ROWS]:
+    for path in paths[:_MAX_ROWS]:
         setting = subject.schematic.setting(path)
         own = next((layer.units[path] for layer in layers if path in layer.units), "")
         unit = shown_unit(setting or Setting(0.0, own), scopes.units)
@@ -188,7 +188,7 @@ def comparison(scopes: Scopes) -> Comparison:
         unit = own if any(isinstance(value, list) for value in values) else unit
         cells = [_cell(value, layer.units.get(path, ""), unit, 6) for value, layer in zip(values, layers, strict=True)]
         settings.append((path, unit, cells))
-    return Comparison(layers, scores, settings, max(len(paths) - _MOST_ROWS, 0))
+    return Comparison(layers, scores, settings, max(len(paths) - _MAX_ROWS, 0))
 
 
 def _is_derived(path: str, subject: Subject, layers: Sequence[Layer]) -> bool:

@@ -16,11 +16,11 @@ from twinloop.viewer.data.traces import Curve, Span, Trace, joined
 from twinloop.viewer.page.scopes import COLOURS, Scopes
 
 BINS = 1200
-MOST_PAIRED_ROWS = 2**21
+MAX_PAIRED_ROWS = 2**21
 _CELLS = 500
 """Across a scope of one thing against another."""
-_MOST_JOINED_POINTS = 20_000
-_MOST_LABELS = 6
+_MAX_JOINED_POINTS = 20_000
+_MAX_LABELS = 6
 _INK = "#1d2329"
 
 
@@ -99,14 +99,14 @@ def against_signal(scopes: Scopes, x: str, y: str) -> Picture:
     found = []
     for name in dict.fromkeys([y, *beside]):
         for layer, trace, scale, shift in drawn(scopes, name, y_unit):
-            time, values = trace.samples(scopes.span, MOST_PAIRED_ROWS)
+            time, values = trace.samples(scopes.span, MAX_PAIRED_ROWS)
             if layer not in across or not len(time):
                 continue
-            if len(time) == MOST_PAIRED_ROWS:
-                picture.note = f"The first {MOST_PAIRED_ROWS:,} rows of the span"
+            if len(time) == MAX_PAIRED_ROWS:
+                picture.note = f"The first {MAX_PAIRED_ROWS:,} rows of the span"
             other, x_scale, x_shift = across[layer]
             inside = (time >= scopes.span[0]) & (time <= scopes.span[1])
-            points = Curve(other.at_each(time, MOST_PAIRED_ROWS) * x_scale + x_shift, values * scale + shift)
+            points = Curve(other.at_each(time, MAX_PAIRED_ROWS) * x_scale + x_shift, values * scale + shift)
             found.append((layer, name, trace.dotted, Curve(points.x[inside], points.y[inside])))
             if layer is scopes.subject.current and name == y and scopes.cursors:
                 at = np.array([[other.at(each), trace.at(each)] for each in scopes.cursors])
@@ -115,7 +115,7 @@ def against_signal(scopes: Scopes, x: str, y: str) -> Picture:
     for layer, name, dotted, points in found:
         cells = _cells(points, picture)
         rows = np.flatnonzero(np.diff(cells, prepend=-2))
-        if dotted := dotted or len(rows) > _MOST_JOINED_POINTS:
+        if dotted := dotted or len(rows) > _MAX_JOINED_POINTS:
             rows = np.unique(cells, return_index=True)[1]
         colour = scopes.colours.get(name, COLOURS[0])
         _add(picture, layer, name, Curve(points.x[rows], points.y[rows]), colour, dotted=dotted)
@@ -197,7 +197,7 @@ def _events(layer: Layer, span: Span) -> dict[float, str]:
     times = layer.event_times[first:last]
     rows = np.unique(np.floor(BINS / 4 * (times - span[0]) / (span[1] - span[0])), return_index=True)[1]
     marks = dict.fromkeys(times[rows].tolist(), "")
-    for row in rows if len(rows) <= _MOST_LABELS else ():
+    for row in rows if len(rows) <= _MAX_LABELS else ():
         event = layer.events[first + row]
         text = event.text or f"{event.source} {event.kind}"
         marks[event.time] = text if len(text) <= 32 else f"{text[:31]}…"

@@ -16,7 +16,7 @@ from twinloop.viewer.page.pictures import Mark, Picture
 
 _FONT = "Inter, system-ui, sans-serif"
 _FAINT, _GRID, _CURSOR = "#5b6670", "#e9edf1", "#1d2329"
-_MOST_THICK_TRAVEL = 40
+_MAX_THICK_TRAVEL = 40
 """In heights of its scope. A browser draws a hairline many times faster, and a line so busy looks no thinner."""
 
 
@@ -40,7 +40,7 @@ def contents(picture: Picture) -> dict[str, Any]:
     """What fills a plot: its ranges, its cursors, and the columns of each of its data sources."""
     dots = [mark for mark in picture.dots if len(mark.curve.x)]
     counts = [len(mark.curve.x) for mark in dots]
-    most = _MOST_THICK_TRAVEL * (picture.y[1] - picture.y[0])
+    most = _MAX_THICK_TRAVEL * (picture.y[1] - picture.y[0])
     lines = [
         mark._replace(size=1.0) if np.nansum(abs(np.diff(mark.curve.y))) > most else mark for mark in picture.lines
     ]

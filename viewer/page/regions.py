@@ -19,9 +19,9 @@ from twinloop.viewer.page.pictures import Picture
 from twinloop.viewer.page.scopes import Scopes
 
 ASSETS = Path(__file__).with_name("assets")
-_MOST_OFFERED = 2000
-_MOST_EVENTS_LISTED = 30
-_MOST_SHARING_AN_AXIS = 4
+_MAX_OFFERED = 2000
+_MAX_EVENTS_LISTED = 30
+_MAX_SHARING_AN_AXIS = 4
 """More scopes than this may need scrolling."""
 _STEADY_SHARE = 0.7
 """A scope keeps its range while its signals fill this much of it, so that a drag moves the curve and not the axis."""
@@ -56,7 +56,7 @@ class Regions:
             picture = found[f"time{index}"] = pictures.against_time(scopes, names, whole=whole)
             key = *names, picture.y_label, scopes.zoomed
             picture.y = ranges[key] = _steady(picture.y, self._ranges.get(key, picture.y))
-            picture.has_axis = index == len(scopes.stack) - 1 or len(scopes.stack) > _MOST_SHARING_AN_AXIS
+            picture.has_axis = index == len(scopes.stack) - 1 or len(scopes.stack) > _MAX_SHARING_AN_AXIS
             if index:
                 picture.events = dict.fromkeys(picture.events, "")
         self._ranges = ranges  # type: ignore[assignment]
@@ -68,16 +68,16 @@ class Regions:
         """Everything. `status` is what the header says of work and of the last action."""
         scopes, subject, macros = self._scopes, self._subject, templates("regions.html").module
         drawn, names = self.pictures(whole=saved), scopes.names
-        offered = list(dict.fromkeys([*scopes.colours, *names[:_MOST_OFFERED]]))
+        offered = list(dict.fromkeys([*scopes.colours, *names[:_MAX_OFFERED]]))
         first, last = np.searchsorted(subject.current.event_times, np.nextafter(scopes.span, (-np.inf, np.inf)))
-        listed = subject.current.events[max(first, last - _MOST_EVENTS_LISTED) : last]
+        listed = subject.current.events[max(first, last - _MAX_EVENTS_LISTED) : last]
         warnings = dict.fromkeys(text for layer in (subject.current, *subject.backdrop) for text in layer.warnings)
         retry = subject.kind == "scenario" and bool(names)
         html = {
             "header": macros.header(subject, status, subject.code()),
             "notices": macros.notices(subject.problem, retry, status["message"], list(warnings)),
             "tools": macros.tools(subject, scopes),
-            "found": macros.found(offered, list(subject.schematic.parts)[:_MOST_OFFERED]),
+            "found": macros.found(offered, list(subject.schematic.parts)[:_MAX_OFFERED]),
             "stack": macros.stack(scopes),
             "readings": macros.readings(scopes, panes.readings(scopes)),
             "planes": macros.planes(subject, scopes, drawn, offered),

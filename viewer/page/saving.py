@@ -15,7 +15,7 @@ from twinloop.viewer.page.regions import ASSETS, templates
 
 FORMATS = ("html", "png", "svg", "pdf")
 _SCRIPTS = ("regions.js", "plots.js", "page.js")
-_MOST_SAVED_PARTS = 500
+_MAX_SAVED_PARTS = 500
 
 
 def document(name: str, kind: str, kept: dict[str, Any] | None = None) -> str:
@@ -49,9 +49,9 @@ def _saved_page(page: Page) -> str:
     page.inspector.forget_refusals()
     parts = {key: json.loads(text) for key, text in page.parts(saved=True).items()}
     answers = {}
-    for level in levels_of(schematic)[:_MOST_SAVED_PARTS]:
+    for level in levels_of(schematic)[:_MAX_SAVED_PARTS]:
         answers[f"open {level}"] = {"html diagram": regions.diagram(level)}
-    for name in list(schematic.parts)[:_MOST_SAVED_PARTS]:
+    for name in list(schematic.parts)[:_MAX_SAVED_PARTS]:
         answers[f"select {name}"] = {"html inspector": regions.blocks([name])}
     return document(
         page.subject.name, page.subject.kind, {"parts": parts, "answers": answers, "extent": page.subject.extent}

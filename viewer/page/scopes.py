@@ -12,9 +12,9 @@ from twinloop.viewer.subjects.subject import Subject
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#555555")
 _MEASURED = "#8a949e"
-MOST_SCOPES = 10
-MOST_LINES = 16
-MOST_PAIRS = 3
+MAX_SCOPES = 10
+MAX_LINES = 16
+MAX_PAIRS = 3
 _NARROWEST = 1e-12
 """Of a span, as a share of its distance from zero."""
 
@@ -66,11 +66,11 @@ class Scopes:
         if self._panels is None or not any(layer.traces for layer in self.subject.layers):
             return
         panels, self._panels = self._panels, None
-        for path in () if panels else self.subject.usual_signals()[:MOST_SCOPES]:
+        for path in () if panels else self.subject.usual_signals()[:MAX_SCOPES]:
             self._add(self._elements(path))
         for names in [[name for path in panel for name in self._elements(path)] for panel in panels]:
             self._add(names, apart=True)
-        self.pairs = [list(pair) for pair in self.subject.usual_pairs()][:MOST_PAIRS]
+        self.pairs = [list(pair) for pair in self.subject.usual_pairs()][:MAX_PAIRS]
 
     def toggle(self, path: str, *, apart: bool = False) -> None:
         """Plot a signal or all its elements, or take them away. `apart` gives them a scope of their own."""
@@ -87,8 +87,8 @@ class Scopes:
 
     def add_pair(self) -> None:
         """Add a scope of one signal against another: at first, the top scope's against the bottom one's."""
-        if len(self.pairs) == MOST_PAIRS:
-            raise ModelError(f"At most {MOST_PAIRS} scopes show one signal against another. Close one first.")
+        if len(self.pairs) == MAX_PAIRS:
+            raise ModelError(f"At most {MAX_PAIRS} scopes show one signal against another. Close one first.")
         if not (names := self.names):
             raise ModelError("There is no signal to plot.")
         self.pairs.append([self.stack[-1][0], self.stack[0][-1]] if self.stack else [names[0], names[-1]])
@@ -136,7 +136,7 @@ class Scopes:
             names = self.names
             inside = [name for name in names if name.rpartition(".")[0] == path]
             if found := [name for name in names if name.startswith(f"{path}[")] or inside * (len(inside) == 1):
-                return found[:MOST_LINES]
+                return found[:MAX_LINES]
         return [self.known(path)]
 
     def _add(self, names: Sequence[str], *, apart: bool = False) -> None:
@@ -150,10 +150,10 @@ class Scopes:
             except ModelError as error:
                 raise ModelError(f"{name} cannot share a scope with {names[0]}: {error}.") from None
         fitting = (each for each in reversed(self.stack) if self._kind(each[0]) == self._kind(names[0]))
-        scope = None if apart else next((each for each in fitting if len(each) + len(names) <= MOST_LINES), None)
+        scope = None if apart else next((each for each in fitting if len(each) + len(names) <= MAX_LINES), None)
         if scope is None:
-            if len(self.stack) == MOST_SCOPES:
-                raise ModelError(f"There is room for {MOST_SCOPES} scopes. Close one first.")
+            if len(self.stack) == MAX_SCOPES:
+                raise ModelError(f"There is room for {MAX_SCOPES} scopes. Close one first.")
             self.stack.append(scope := [])
         for name in names:
             beside, anywhere = [self.colours[each] for each in scope], list(self.colours.values())

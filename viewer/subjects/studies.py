@@ -20,7 +20,7 @@ from twinloop.viewer.subjects.subject import Cloud, Column, Subject
 
 _PERCENTILES = (0, 5, 50, 95, 100)
 _ENVELOPE_COLOUR = "#6b8299"
-_MOST_SCORES_LISTED = 8
+_MAX_SCORES_LISTED = 8
 _NEEDS_SCENARIO = (
     "This is what the study stored. To run the member again, give --scenario NAME, or scenario= in Python."
 )
@@ -119,7 +119,7 @@ class Members(Subject):
         scoring = [f"{name}.y" for name, part in self.schematic.parts.items() if is_score(part.kind)]
         main = [path for path in dict.fromkeys([*study.spec, *scoring]) if path in study.scores]
         main = main or [path for path, values in study.scores.items() if (values != values[0]).any()]
-        return {path: study.units.get(path, "") for path in main[:_MOST_SCORES_LISTED]}
+        return {path: study.units.get(path, "") for path in main[:_MAX_SCORES_LISTED]}
 
     def _envelopes(self) -> dict[str, Trace]:
         study, traces = self._study, {}

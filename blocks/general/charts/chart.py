@@ -23,8 +23,8 @@ from twinloop.blocks.general.charts.syntax import (
 from twinloop.errors import ModelError, listing, suggest
 from twinloop.fields import Array
 
-MOST_SENTENCES = 5_000
-MOST_NAMES = 256
+MAX_SENTENCES = 5_000
+MAX_NAMES = 256
 _DEEPEST_NESTING = 32
 
 # The columns of a state. Its substates follow it, up to the row END; row 0 holds all the others.
@@ -73,8 +73,8 @@ class Chart:
         for text, tree in self._trees():
             for name in filter(self._is_input, tree.walk()):
                 self.readers.setdefault(name.text, text)
-        if len(self.readers) + len(self.variables) > MOST_NAMES:
-            raise ValueError(f"a chart may have {MOST_NAMES} inputs and variables. Split it in two.")
+        if len(self.readers) + len(self.variables) > MAX_NAMES:
+            raise ValueError(f"a chart may have {MAX_NAMES} inputs and variables. Split it in two.")
         self.inputs = self._input_units()
         """The unit of each input, or a template if its wire gives it."""
         self.tables = functools.lru_cache(16)(self._tables)
@@ -173,8 +173,8 @@ def chart_of(states: tuple[str, ...], transitions: tuple[str, ...], variables: t
         is_text = isinstance(texts, tuple) and all(isinstance(text, str) for text in texts)
         if not is_text or not (texts or name == "variables"):
             raise ValueError(f"{name} must be a list of at least one string.")
-        if len(texts) > MOST_SENTENCES:
-            raise ValueError(f"a chart may have {MOST_SENTENCES:,} {name}. Split it in two.")
+        if len(texts) > MAX_SENTENCES:
+            raise ValueError(f"a chart may have {MAX_SENTENCES:,} {name}. Split it in two.")
     return _parsed(states, transitions, variables)
 
 

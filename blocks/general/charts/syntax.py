@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, NoReturn
 
-MOST_CHARACTERS = 10_000
+MAX_CHARACTERS = 10_000
 _DEEPEST = 60
 _KEYWORDS = ("and", "or", "not", "do")
 _TRUTHS = {"true": 1.0, "True": 1.0, "false": 0.0, "False": 0.0}
@@ -113,8 +113,8 @@ def read_variable(text: str) -> Action:
 
 
 def _bounded(text: str) -> str:
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"{text!r:.60} is over {MOST_CHARACTERS:,} characters long. Split it up.")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"{text!r:.60} is over {MAX_CHARACTERS:,} characters long. Split it up.")
     return text
 
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from twinloop.fingerprint import MOST_ITEMS
+from twinloop.fingerprint import MAX_ITEMS
 from twinloop.solvers.frontend.direct import operations, sequences
 from twinloop.solvers.frontend.direct.arrays import MOST_WRITTEN_OUT, Array
 from twinloop.solvers.frontend.direct.bytecode import Bytecode, Instruction
@@ -150,7 +150,7 @@ class Walk:
             ends = count < PASSES_BETWEEN_POLLS or (sequence is not None and sequences.is_along_array(sequence))
             return self._rolled(first, last, path, ends)
         except Unsupported:
-            if count > (MOST_ITEMS if holds_items else MOST_WRITTEN_OUT):
+            if count > (MAX_ITEMS if holds_items else MOST_WRITTEN_OUT):
                 raise
         code.rewind(mark)
         return self._unrolled(first, last, path, math.inf)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twinloop.fingerprint import MAPPINGS, MOST_ITEMS
+from twinloop.fingerprint import MAPPINGS, MAX_ITEMS
 from twinloop.solvers.frontend.direct import arrays
 from twinloop.solvers.frontend.direct.arrays import Array
 from twinloop.solvers.frontend.direct.code import Code, Unsupported
@@ -78,8 +78,8 @@ def lifted(code: Code, value: Any) -> Any:
     if type(value) is np.ndarray:
         array = arrays.constant(code, value)
         return array if array.ndim else element(array, ())
-    if isinstance(value, (tuple, list, range, set, frozenset, *MAPPINGS)) and len(value) > MOST_ITEMS:
-        raise Unsupported(f"a constant of more than {MOST_ITEMS:,} items")
+    if isinstance(value, (tuple, list, range, set, frozenset, *MAPPINGS)) and len(value) > MAX_ITEMS:
+        raise Unsupported(f"a constant of more than {MAX_ITEMS:,} items")
     if type(value) is list:
         return [lifted(code, each) for each in value]
     return like(value, [lifted(code, each) for each in value]) if isinstance(value, tuple) else value

@@ -12,7 +12,7 @@ from twinloop.blocks import Constant, Gain
 from twinloop.checking import check
 from twinloop.results.schematic import Schematic
 from twinloop.viewer.page.layout import Box, lay_out
-from twinloop.viewer.page.levels import MOST_BOXES, draw_level, levels_of
+from twinloop.viewer.page.levels import MAX_BOXES, draw_level, levels_of
 
 
 def segments(wire):
@@ -70,9 +70,9 @@ def test_a_nested_scenario_is_one_box_with_its_own_ports_and_opens_to_its_blocks
 
 def test_the_longest_chain_is_drawn_and_a_longer_one_refused():
     scenario = tl.Scenario(g0=Constant())
-    for k in range(1, MOST_BOXES):
+    for k in range(1, MAX_BOXES):
         scenario.add(**{f"g{k}": Gain(gain=1.0)}).connect(f"g{k - 1}", f"g{k}")
-    assert len(draw_level(schematic(scenario), "").wires) == MOST_BOXES - 1
+    assert len(draw_level(schematic(scenario), "").wires) == MAX_BOXES - 1
     with pytest.raises(tl.ModelError, match="at most 300 blocks"):
         draw_level(schematic(scenario.add(more=Constant())), "")
 
