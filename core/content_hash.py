@@ -114,7 +114,7 @@ class ContentHash(Fingerprint):
         if isinstance(value, Block):
             return kind, by_key(value.settings), by_key(value.given_units)
         if isinstance(value, Field):
-            return value.kind.name, value.default, value.unit, value.shape, value.dtype, value.derive, value.absolute
+            return by_key(vars(value) | {"kind": value.kind.name, "doc": ""})
         if isinstance(value, _LOCKS) or any(value is each for each in _process_wide()):
             return ()
         if kind.__module__.startswith("pint.") and kind.__name__.endswith("Registry"):

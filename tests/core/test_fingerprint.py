@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+import twinloop as tl
 from twinloop.content_hash import ContentHash
 from twinloop.fingerprint import Fingerprint
 
@@ -113,3 +114,13 @@ def test_what_cannot_be_hashed_is_named():
 @pytest.mark.parametrize("mutable", [bytearray(1), [0.0] * 1001])
 def test_the_compiler_caches_nothing_that_reaches_an_object_which_it_cannot_freeze(mutable):
     assert Fingerprint(lambda: mutable).unhashable == [type(mutable).__name__]
+
+
+def test_all_that_a_field_declares_counts_but_its_description():
+    def digest(field):
+        return ContentHash(type("Mine", (tl.Block,), {"x": field, "__module__": "mine"})).digest
+
+    states = tl.State(), tl.Algebraic(), tl.State(mass="m")
+    inputs = tl.Input(), tl.Input(averaged="mean"), tl.Input(averaged="rms")
+    assert len({digest(each) for each in (*states, *inputs)}) == 6
+    assert digest(tl.State(doc="the position")) == digest(tl.State())
