@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from twinloop.block import Block, quantity
+from twinloop.elements import Pick
 from twinloop.errors import ModelError
 from twinloop.fields import EventName, Input, Kind, Memory
 from twinloop.graph import Graph, Node, Port
@@ -40,7 +41,8 @@ def assign_governors(nodes: Mapping[str, Node]) -> None:
         while not found and "." in path:
             path = _scenario_of(path)
             found = own.get(_scenario_of(path), [])
-        node.governor = found[-1] if found else None
+        # An index is part of its wire, so it passes on an idle value like any other.
+        node.governor = found[-1] if found and not isinstance(node.block, Pick) else None
     for node in nodes.values() if own else ():
         _check_member(node)
     for governor in (node for found in own.values() for node in found):
@@ -131,6 +133,8 @@ def _check_governor(governor: Node, nodes: Collection[Node]) -> None:
     if not any(node.governor is governor for node in nodes):
         raise ModelError(f"{governor.name} has no blocks to govern. Add it to the scenario that holds them.")
     source = governor.sources.get("u")
+    while source and isinstance(source.node.block, Pick):
+        source = source.node.sources["u"]
     is_inside = source and source.field.kind is Kind.OUTPUT and governor in governors_of(source.node)
     if is_inside and role_of(governor) != RESETS:
         raise ModelError(

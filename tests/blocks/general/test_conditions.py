@@ -371,3 +371,19 @@ def test_an_anti_lock_brake():
     assert len(switches) > 20 and switches[-1][1] == "plain"
     assert_switches(run, "valve", switches)
     assert [run.final[f"car.{name}"] for name in ("speed", "spin", "torque")] == pytest.approx(x, rel=1e-6)
+
+
+def test_an_element_of_an_output_has_that_outputs_idle_value():
+    inner = tl.Scenario(gate=Enable(idle={"pair": [5.0, 6.0]}), pair=Constant(value=[1.0, 2.0]))
+    rig = tl.Scenario(inner=inner.expose(second="pair.y[1]"), switch=Step(time=1.0), seen=Gain())
+    run = tl.simulate(rig.connect("switch", "inner.gate").connect("inner.second", "seen"), 2.0, compiled=False)
+    assert list(run["seen.y"].at([0.5, 1.5])) == [6.0, 2.0]
+    with pytest.raises(tl.ModelError, match="runs only when gate lets it"):
+        tl.simulate(inner.connect("pair.y[0]", "gate"), 1.0)
+
+
+def test_an_index_between_triggered_blocks_adds_no_delay():
+    inner = tl.Scenario(gate=Trigger(), now=Time(), pair=Gain(gain=[1.0, 2.0]), seen=Gain())
+    rig = tl.Scenario(inner=inner.connect("now", "pair").connect("pair.y[1]", "seen"), switch=Step(time=0.75))
+    run = tl.simulate(rig.connect("switch", "inner.gate"), 2.0, compiled=False)
+    assert run.final["inner.seen.y"] == pytest.approx(1.5)
