@@ -229,9 +229,7 @@ def with_scores(
         if call[1] not in kinds:
             raise ModelError(f"There is no score {call[1]!r}. {suggest(call[1], kinds)}")
         timing = {}
-        if (
-            kinds[call[1]] is blocks.Chatter
-        ):  # It counts changes between the sample instants of the block that it watches.
+        if kinds[call[1]] is blocks.Chatter:  # It takes the period of the block that it watches.
             watched = scenario.ports(call[2].split(",")[0].strip(), Kind.OUTPUT)[0].rpartition(".")[0]
             if not scenario[watched].sampled:
                 raise ModelError(f"Chatter compares one sample with the last, and {watched} has no period.")

@@ -181,8 +181,8 @@ def as_run(path: Path, reader: Reader) -> "tl.Run":
         raise flaws[0] if flaws else FileError(f"{path} holds only times.")
     for flaw in flaws:
         note(f"Warning: {flaw}")
-    end = max(signal.time[-1] for signal in signals.values())
-    return tl.Run(signals, {}, [], Setup({}, {}, {}, {}, {}, "", 0), end, math.nan)
+    start, end = min(x.time[0] for x in signals.values()), max(x.time[-1] for x in signals.values())
+    return tl.Run(signals, {}, [], Setup({}, {}, {}, {}, {}, "", 0, start=start), end, math.nan)
 
 
 def _names(text: str) -> list[str]:

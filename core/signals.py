@@ -127,7 +127,8 @@ class Signal:
         gap = self.time[after] - self.time[before]
         share = np.maximum(when - self.time[before], 0.0) / np.where(gap > 0, gap, np.inf)
         share = share.reshape(share.shape + (1,) * (self.values.ndim - 1))
-        return self.values[before] + share * (self.values[after] - self.values[before])
+        following = np.where(share > 0, self.values[after], self.values[before])  # A gap hides no sample beside it.
+        return self.values[before] + share * (following - self.values[before])
 
     def resampled(self, period: "float | str | Signal") -> "Signal":
         """A sample every `period`, or at those of another signal's times that this one covers.

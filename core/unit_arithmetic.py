@@ -23,7 +23,7 @@ def summed(left: Amount, right: Amount, sign: int) -> Amount:
         if units.is_difference(target) and not units.is_difference(source):
             left = Amount(units.convert(left.values, target, units.difference(source)), source)
             unit = target = source
-            if sign < 0:
+            if sign < 0 and units.has_offset(source):
                 raise ModelError("Cannot take a temperature from a temperature difference. Swap the two.")
         elif units.is_difference(source):
             target = units.difference(target)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinloop.errors import ModelError
-from twinloop.results.measured.labels import names_time, seconds_in, split_label
+from twinloop.results.measured.labels import is_time_unit, names_time, seconds_in, split_label
 from twinloop.signals import Signal
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ def from_pandas(table: "pd.DataFrame | pd.Series", time: str | None = None) -> d
     if len({name for name, _ in labels.values()}) < frame.shape[1]:
         raise ModelError(f"Some of the columns {', '.join(map(str, frame.columns))} share a name. Rename them.")
     clocks = [key for key, (name, _) in labels.items() if (time in (key, name) if time else names_time(name))]
-    if not clocks and (time or isinstance(frame.index, pd.RangeIndex)):
+    # Row numbers are not seconds, even once some rows have been dropped.
+    counts_rows = frame.index.dtype.kind in "iu" and not _is_time(*split_label(str(frame.index.name)))
+    if not clocks and (time or counts_rows):
         raise ModelError(
             f"The table has no times{f' in a column {time!r}' if time else ''}. Name their column with time=, of "
             f"{', '.join(map(str, labels))}, or make them its index."
@@ -43,6 +45,10 @@ def from_pandas(table: "pd.DataFrame | pd.Series", time: str | None = None) -> d
             known, held = ~np.isnan(values + seconds), key in table.attrs.get("held", ())
             signals[name] = Signal(seconds[known], values[known], unit, held=held, origin=origin)
     return signals
+
+
+def _is_time(name: str, unit: str) -> bool:
+    return names_time(name) or is_time_unit(unit)
 
 
 def _seconds(stamps: "pd.Index", unit: str) -> tuple[NDArray[Any], datetime.datetime | None]:

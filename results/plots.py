@@ -98,8 +98,11 @@ def _span(run: RunData, between: Any) -> tuple[float, float]:
     start, stop = map(seconds, between)
     if not start < stop:
         raise ModelError(f"Cannot plot from {start:g} to {stop:g} s. Give the earlier time first.")
-    if start >= run.duration > 0 or stop <= 0:
-        raise ModelError(f"The run lasts from 0 to {run.duration:g} s, so there is nothing to plot in that span.")
+    first = run.setup.start
+    if start >= run.duration > first or stop <= first:
+        raise ModelError(
+            f"The run lasts from {first:g} to {run.duration:g} s, so there is nothing to plot in that span."
+        )
     return start, stop
 
 

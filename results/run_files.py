@@ -135,11 +135,11 @@ def value_pieces(run: RunData) -> Iterator[tuple[str, NDArray[Any]]]:
 
 def signals_of(run: RunData, paths: Sequence[str] = ()) -> dict[str, Signal]:
     """Some signals, or else all, by their full paths. A large file is opened only once for them."""
-    known = Paths("logged signal", run.signals, str, run.setup.wires)
+    known = Paths("logged signal", run.signals, str, run.setup.wires, _with_index)
     chosen = dict.fromkeys(known[path] for path in paths or known)
     if isinstance(run.signals, _Stored):
         with run.signals.reopened() as file:
-            return {path: run.signals.read(file, path) for path in chosen}
+            return {path: run.signals.read(file, path) if path in run else run[path] for path in chosen}
     return {path: run[path] for path in chosen}
 
 
@@ -152,6 +152,10 @@ def sliceable(run: RunData, path: str) -> Iterator[Sliceable]:
     else:
         signal = run.signals[path]
         yield Sliceable(signal.time, signal.values, len(signal))
+
+
+def _with_index(whole: str, path: str) -> str:
+    return whole + path.removeprefix(split_index(path)[0])
 
 
 def _piece_rows(shapes: Sequence[tuple[int, ...]]) -> int:

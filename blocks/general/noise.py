@@ -1,4 +1,4 @@
-"""Seeded noise. Each sample follows from the seed, the block's path and the sample's number, and from nothing else."""
+"""Seeded noise. Each draw follows from the seed, the block's path and the sample's number, and from nothing else."""
 
 import math
 from typing import Self
@@ -34,7 +34,7 @@ class _HeldNoise(Block):
         return self.replace(**{name: units.registry().Quantity(zero, unit) if unit else zero})
 
     def draw(self, t: float) -> float:
-        """This sample's sample, of mean 0 and variance 1."""
+        """This sample's draw, of mean 0 and variance 1."""
         sample = int((t - self.first_hit) / self.period + 0.5)
         if self.distribution == "uniform":
             return _UNIFORM_WIDTH * (uniform(self.key, sample) - 0.5)

@@ -117,14 +117,15 @@ def replaced_blocks(rig: Rig) -> list[str]:
     return sorted({split_path(path)[0] for path in (*rig.sensors, *rig.actuators)} - {""})
 
 
-def extract(scenario: Scenario, blocks: Collection[str], cut: Collection[str] = (), within: str = "") -> Scenario:
+def extract(scenario: Scenario, blocks: Iterable[str], cut: Collection[str] = (), within: str = "") -> Scenario:
     """Some blocks on their own, with the wires among them that do not end in `cut`. Paths lose the prefix `within`.
 
     They stay nested as they were, since that decides what an `Enable`, a `Reset` or a `Trigger` governs.
     """
-    part = _nested({path.removeprefix(within): scenario.blocks[path] for path in blocks})
+    chosen = {path: scenario.blocks[path] for path in blocks}
+    part = _nested({path.removeprefix(within): block for path, block in chosen.items()})
     for target, source in scenario.wires.items():
-        if target not in cut and owner(target) in blocks and owner(source) in blocks:
+        if target not in cut and owner(target) in chosen and owner(source) in chosen:
             part.connect(source.removeprefix(within), target.removeprefix(within))
     return part
 

@@ -255,3 +255,14 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_rows():
     assert b"kept in out" in shown
     assert run.status == "interrupted"
     assert run["lag.y"].time[-1] == pytest.approx(run.duration, abs=0.011)
+
+
+def test_a_run_a_sweep_and_a_view_can_start_later():
+    span, reached = ("--start", "500 ms", "--until", "1.5"), pytest.approx(1 - np.exp(-1), rel=1e-5)
+    assert json.loads(twinloop("run", "model.py", "--json", "--out", "late", *span))["final"]["lag.y"] == reached
+    assert "lasts from 0.5 to 1.5 s" in refusal("plot", "late", "--to", "0.4")
+    twinloop("sweep", "model.py", "--vary", "lag.time_constant=[1]", "--log", "lag.y", "--out", "study", *span)
+    assert tl.load("study/study.h5").final["lag.y"][0] == reached
+    twinloop("view", "model.py", "--out", "view.html", *span)
+    assert '"extent": [0.5, 1.5]' in Path("view.html").read_text("utf-8")
+    assert "Leave out --start" in refusal("run", "sma-bending", *span)

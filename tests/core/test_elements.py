@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import twinloop as tl
 from twinloop.blocks import Constant, Function, Gain, Lag, Reduce, VectorFunction
 from twinloop.elements import span_of, split_index
+from twinloop.results import to_pandas
 from twinloop.solvers import RK4
 
 
@@ -54,6 +55,7 @@ def test_elements_are_named_in_runs_files_plots_and_simulations(tmp_path):
         assert each["drops.height[1]"].at(1.0) == each.final["drops.height[-1]"] == pytest.approx(heights(1, 0.5)[1])
         (line,) = each.plot("drops.height[1]").axes[0].lines
         assert line.get_ydata()[0] == 0.5
+        assert to_pandas(each, "drops.height[1]")["drops.height[1]"].iloc[0] == 0.5
     assert list(tl.simulate(rig(), 1.0, log=["source.y[:2]"])["source.y[:2]"].values[0]) == [1000, 2000]
     simulation = tl.Simulation(rig())
     simulation["drops.height[0]"] = 5.0

@@ -63,9 +63,16 @@ def test_temperatures_and_their_differences():
     assert ((hot + room) / 2).values[0] == pytest.approx(45)
     assert (hot - "5 K").to("degC").values[0] == pytest.approx(65)
     assert (hot - "293.15 K").values[0] == pytest.approx(50)
+    assert (rise - "0.5 K").to("K").values[0] == pytest.approx(49.5)
     assert (rise / "2 W").to("K/W").values[0] == pytest.approx(25)
     assert tl.Signal(T, 2 * T, "degC").derivative().to("K/min").values == pytest.approx(120)
-    for wrong in (lambda: rise.to("degC"), lambda: hot * "2 J/K", lambda: hot / room, lambda: hot**4):
+    for wrong in (
+        lambda: rise.to("degC"),
+        lambda: hot * "2 J/K",
+        lambda: hot / room,
+        lambda: hot**4,
+        lambda: rise - room,
+    ):
         with pytest.raises(tl.ModelError):
             wrong()
 
@@ -141,3 +148,7 @@ def test_smoothing_is_savitzky_golay():
 def test_bad_requests_are_named(call, message):
     with pytest.raises(tl.ModelError, match=message):
         call(tl.Signal(T, T))
+
+
+def test_a_gap_hides_no_sample_beside_it():
+    np.testing.assert_array_equal(tl.Signal([0, 1, 2], [1.0, np.nan, 3.0]).at([0.0, 0.5, 2.0]), [1.0, np.nan, 3.0])

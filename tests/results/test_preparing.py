@@ -155,7 +155,9 @@ def test_frames_as_people_build_them(tmp_path):
     ):
         ((name, load),) = from_pandas(frame).items()
         assert (name, load.unit, load.time.tolist(), load.values.tolist()) == ("Load", "N", [0, 0.5], [1, 3])
-    with pytest.raises(tl.ModelError, match="no times"):
-        from_pandas(plain)
+    for counted in (plain, plain.iloc[[0, 2, 1]], pd.DataFrame({"Load": [1, None, 3, 4]}).dropna()):
+        with pytest.raises(tl.ModelError, match="no times"):
+            from_pandas(counted)
+    assert from_pandas(plain.set_index(pd.Index([0, 2, 4], name="time")))["Load"].time.tolist() == [0, 4]
     (tmp_path / "log.csv").write_text("Time (s),Load (N)\n0,1\n2,3\n")
     assert to_pandas(tl.read(tmp_path / "log.csv")).to_dict() == {"Load": {0: 1, 2: 3}}

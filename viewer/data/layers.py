@@ -80,12 +80,7 @@ def layer_of(run: RunData, name: str, figures: Mapping[str, Any] = {}, notable: 
         warnings.append(f"Its {len(run.events):,} events are not marked, as that is over {MAX_EVENTS:,}.")
     events = [] if crowded else sorted(run.events, key=lambda event: event.time)
     settings = collections.ChainMap[str, Any](setup.initial, setup.params)  # type: ignore[arg-type]
-    return Layer(name, traces, (_start(run), run.duration), events, scores, settings, setup.units, notable, warnings)
-
-
-def _start(run: RunData) -> float:
-    """A simulation starts at 0, but a measured file may start anywhere."""
-    return 0.0 if run.setup.blocks else min((run[path].time[0] for path in run if len(run[path])), default=0.0)
+    return Layer(name, traces, (setup.start, run.duration), events, scores, settings, setup.units, notable, warnings)
 
 
 @functools.cache

@@ -80,10 +80,10 @@ class Chains(Subject):
         names = list(columns)
         chains = range(min(posterior.chain_count, _USUAL_CHAINS))
         self._usual = [f"{unknown}[{count}]" for unknown in names[:_USUAL_UNKNOWNS] for count in chains]
-        self.cloud = Cloud(columns, (names[0], names[:2][-1]), np.zeros(len(columns[names[0]].values), bool), "sample")
+        self.cloud = Cloud(columns, (names[0], names[:2][-1]), np.zeros(len(columns[names[0]].values), bool))
         self.summary = f"{posterior.chain_count} chains; the first {posterior.warm_up:,} steps of each are warm-up."
         rows = [(key, *np.percentile(each.values, (50, 2.5, 97.5)), each.unit) for key, each in columns.items()]
-        self.tables = [(("unknown", "median", "2.5%", "97.5%", "unit"), rows)]
+        self.tables = [(("unknown", "median", "2.5%", "97.5%", "unit"), [*rows])]
 
     def usual_signals(self) -> list[str]:
         return self._usual

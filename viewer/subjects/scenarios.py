@@ -19,7 +19,7 @@ from twinloop.solvers.runtime.simulation import Simulation, simulate
 from twinloop.ticks import seconds
 from twinloop.viewer.data.layers import Layer, layer_of
 from twinloop.viewer.data.quantities import Change, as_options, as_python, read_change
-from twinloop.viewer.data.runner import CancelledError, Post
+from twinloop.viewer.data.runner import Post
 from twinloop.viewer.data.traces import Progress
 from twinloop.viewer.subjects.subject import Subject
 
@@ -157,9 +157,6 @@ class Tuning(Subject):
         self.run, self.current, in_force = outcome
         self._in_force |= {**in_force, **self.current.starts}
         self.problem = self._file_problem
-
-    def _failed(self, error: BaseException) -> None:
-        self.problem = "The run was cancelled." if isinstance(error, CancelledError) else self.explain(error)
 
     def _load(self) -> tuple[Loaded, Schematic]:
         loaded = self._origin.load()

@@ -14,7 +14,6 @@ from twinloop.results.schematic import Schematic, plain
 from twinloop.scenario import Scenario
 from twinloop.studies.sweeps.results import StudyResults
 from twinloop.viewer.data.layers import Layer, Value, elements, is_score, layer_of
-from twinloop.viewer.data.runner import CancelledError
 from twinloop.viewer.data.traces import Progress, Trace
 from twinloop.viewer.subjects.subject import Cloud, Column, Subject
 
@@ -55,7 +54,7 @@ class Members(Subject):
         drawn = scenario or (study.ensemble.config.scenario if study.ensemble else None)
         super().__init__(name, schematic=_schematic(drawn))
         self.summary = repr(study).removeprefix("<Study: ").removesuffix(">")
-        self._extent = (0.0, study.description.until)
+        self._extent = (study.description.start, study.description.until)
         self._listed = self._main_scores()
         self.cloud = self._scatter()
         warnings = [f"{len(members):,} members warn: {text}" for text, members in study.warnings.items()]
@@ -95,9 +94,6 @@ class Members(Subject):
 
     def _show(self, layer: Layer) -> None:
         self.current, self.problem = layer, ""
-
-    def _failed(self, error: BaseException) -> None:
-        self.problem = "The run was cancelled." if isinstance(error, CancelledError) else self.explain(error)
 
     def _stored(self, member: int) -> Layer:
         study, units = self._study, self._study.units

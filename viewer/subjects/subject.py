@@ -2,19 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinloop.errors import ModelError, TwinloopError
 from twinloop.results.schematic import Schematic, Setting
+from twinloop.results.tables import Table
 from twinloop.viewer.data.layers import Layer
 from twinloop.viewer.data.quantities import Change
-from twinloop.viewer.data.runner import Post, Runner
+from twinloop.viewer.data.runner import CancelledError, Post, Runner
 from twinloop.viewer.data.traces import Span
-
-Table: TypeAlias = tuple[Sequence[str], Sequence[Sequence[Any]]]
 
 PIN_COLOURS = ("#7a5195", "#8c6d31", "#5b6670", "#c2185b", "#00838f", "#689f38")
 _USUAL_SCOPES = 3
@@ -35,7 +34,6 @@ class Cloud(NamedTuple):
     axes: tuple[str, str]
     """The columns to begin with."""
     failing: NDArray[np.bool_]
-    noun: str = "member"
 
 
 def in_words(error: BaseException) -> str:
@@ -139,6 +137,9 @@ class Subject:
         self._pinned += 1
         name = layer.name if layer else self.current.name if self.cloud else f"pin {self._pinned}"
         self.pins.append(dataclasses.replace(layer or self.current, name=name, colour=free[0]))
+
+    def _failed(self, error: BaseException) -> None:
+        self.problem = "The run was cancelled." if isinstance(error, CancelledError) else self.explain(error)
 
     def _controllers(self) -> list[str]:
         return [target.rpartition(".")[0] for target in self.schematic.wires if target.endswith(".setpoint")]

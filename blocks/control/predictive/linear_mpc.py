@@ -110,9 +110,7 @@ class LinearMpc(LinearModel, Predictive):
             self.known[i] = self.predicted[i]
         if self.by_state:
             self.take_state()
-        elif (
-            not self.direct
-        ):  # Otherwise the readings will answer this sample's command, and have to wait for `update`.
+        elif not self.direct:  # Otherwise the readings answer this sample's command, and wait for `update`.
             self.take_readings(self.last_command)
         for k in range(m):
             self.known[at + k] = self.previous(k)

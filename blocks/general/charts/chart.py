@@ -77,7 +77,8 @@ class Chart:
             raise ValueError(f"a chart may have {MAX_NAMES} inputs and variables. Split it in two.")
         self.inputs = self._input_units()
         """The unit of each input, or a template if its wire gives it."""
-        self.tables = functools.lru_cache(16)(self._tables)
+        # Typed, since a temperature difference in K equals a temperature in K as text.
+        self.tables = functools.lru_cache(16, typed=True)(self._tables)
 
     @functools.cached_property
     def event_names(self) -> list[str]:
@@ -121,13 +122,13 @@ class Chart:
                 found = {name: shared if unit in pair else unit for name, unit in found.items()} | {"elapsed": "s"}
         return {name: found[name] for name in self.readers}
 
-    def _tables(self, wired: tuple[str, ...] | None) -> Tables:
-        """For the units with which the inputs are `wired`, or None before that."""
+    def _tables(self, *wired: str) -> Tables:
+        """For the units with which the inputs are `wired`, which are left out before that."""
         stated = ("" if units.variables(unit) else unit for unit in self.inputs.values())
-        inputs = dict(zip(self.inputs, stated if wired is None else wired, strict=True))
+        inputs = dict(zip(self.inputs, wired or stated, strict=True))
         while True:
             try:
-                return self._translated(inputs, wired=wired is not None)
+                return self._translated(inputs, wired=bool(wired))
             except Adopted as adopted:
                 inputs |= adopted.found
 

@@ -186,7 +186,7 @@ class Translator:
         a = values[0]
         for value in values[1:]:
             a, b = self._alike(a, value)
-            result = self._emit({"min": op.LEAST, "max": op.MOST, "mod": op.MODULO}[name], a, b, a.unit)
+            result = self._emit({"min": op.MINIMUM, "max": op.MAXIMUM, "mod": op.MODULO}[name], a, b, a.unit)
             a = result._replace(unstated=a.unstated | b.unstated, differs=a.differs or b.differs)
         return a
 

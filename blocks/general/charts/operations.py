@@ -11,7 +11,7 @@ import numpy as np
 from twinloop.blocks.kernels.scalars import TINY
 
 COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, SHORT_OF, BOTH, EITHER, DISTANCE, TRUTH, WITHIN = range(11)
-LEAST, MOST, POWER, MODULO, FLOOR, EXP, LOG, SIN, COS = range(11, 20)
+MINIMUM, MAXIMUM, POWER, MODULO, FLOOR, EXP, LOG, SIN, COS = range(11, 20)
 
 # The cells that instructions read and write begin with these; then come the variables, the inputs and the results.
 ELAPSED, TIME, PRESENT, FIRST_VARIABLE = range(4)
@@ -39,9 +39,9 @@ def operate(operation: int, a: float, b: float) -> float:
         return 1.0 if a < 0.0 else 0.0 if a == a else a
     if operation == WITHIN:
         return 1.0 if 0.0 <= a < b else 0.0
-    if operation == LEAST:
+    if operation == MINIMUM:
         return a if a <= b or a != a else b
-    if operation == MOST:
+    if operation == MAXIMUM:
         return a if a >= b or a != a else b
     return _calculate(operation, a, b)
 

@@ -56,7 +56,7 @@ def _chart(block: Any) -> Chart:
 
 
 def _tables(block: Any) -> Tables:
-    return _chart(block).tables(getattr(block, "_wired_units", None))
+    return _chart(block).tables(*getattr(block, "_wired_units", ()))
 
 
 def _inputs(block: "StateMachine") -> dict[str, Field]:

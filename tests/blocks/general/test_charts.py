@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import twinloop as tl
 from twinloop import hil
-from twinloop.blocks import Constant, Function, Lag, Playback, Ramp, Sine, StateMachine, Step
+from twinloop.blocks import Constant, Function, Lag, Playback, Ramp, Sine, StateMachine, Step, Sum
 
 AMBIENT, LAG, UNTIL = 293.15, 2.0, 30.0
 SWITCHED = [0.0, 0.5, 3.0, 3.4, 7.0, 7.2, 21.0, 22.0]
@@ -340,3 +340,12 @@ def test_inputs_and_variables_may_have_everyday_names():
     )
     rig = tl.Scenario(on=Step(time=0.5), chart=chart).connect("on", *(f"chart.{name}" for name in names))
     assert tl.simulate(rig, 1.0).final["chart.last"] == 2
+
+
+def test_a_chart_tells_a_temperature_difference_from_the_temperature_that_it_was_last_wired_to():
+    chart = StateMachine(states=("cold", "hot"), transitions=("cold -> hot: x + 1 K > 30 degC",))
+    rig = tl.Scenario(chart=chart, room=Constant(value="300 K"), rise=Sum(signs="+-"))
+    rig.connect("room", "rise.u1", "rise.u2")
+    rig.copy().connect("room", "chart.x").nodes()
+    with pytest.raises(tl.ModelError, match="temperature difference"):
+        rig.connect("rise", "chart.x").nodes()

@@ -17,11 +17,11 @@ RIG = hil.Rig(
 
 
 def doubler(switch_at):
-    """y = 2·u from `switch_at` on, and 0.5 V before."""
-    gated = tl.Scenario(gate=Enable(idle={"twice.y": "0.5 V"}), twice=Gain(gain=2.0))
+    """y = 2·u from `switch_at` on, and 0.5 before."""
+    gated = tl.Scenario(gate=Enable(idle={"twice.y": 0.5}), twice=Gain(gain=2.0))
     gated.expose(on="gate.u", u="twice.u", y="twice.y")
-    outer = tl.Scenario(switch=Step(time=switch_at), gated=gated, volts=Gain(gain="1 V/V"))
-    return outer.connect("switch", "gated.on").connect("gated.y", "volts").expose(u="gated.u", y="volts.y")
+    outer = tl.Scenario(switch=Step(time=switch_at), gated=gated, after=Gain())
+    return outer.connect("switch", "gated.on").connect("gated.y", "after").expose(u="gated.u", y="after.y")
 
 
 def loop_of(controller, plant):
@@ -33,11 +33,14 @@ def test_a_board_does_not_drive_until_its_controller_is_enabled():
     need_uno()
     gated = tl.Scenario(gate=Enable(), twice=Gain(gain=2.0)).expose(on="gate.u", u="twice.u", y="twice.y")
     loop = loop_of(gated, Gain()).add(switch=Step(time=0.5)).connect("switch", "controller.on")
-    with VirtualUno(hil.Sketch(loop, RIG)) as uno:
+    with VirtualUno(sketch := hil.Sketch(loop, RIG)) as uno:
         uno.run(0.45)
         assert uno.time_high == 0.0
         uno.run(0.2)
         assert uno.duty == pytest.approx(2.0 / 5.0, rel=1e-3)
+    with hil.VirtualRig(loop, RIG, lockstep=True) as bench:
+        run = sketch.record(0.7, on=bench, compiled=False)
+    np.testing.assert_allclose(run["guard.plant_u_applied"].at([0.4, 0.6]), [0.0, 2.0])
 
 
 def test_a_processor_in_the_loop_governs_only_the_blocks_that_the_simulation_does():
