@@ -1,6 +1,7 @@
 """A PWM motor drive against hand-written numba, and a loop over a lossy network against plain SimPy, on one core."""
 
 import random
+import time
 
 from harness import best_times, pin_to_one_core, report
 
@@ -133,6 +134,6 @@ if __name__ == "__main__":
     for title, (peer, theirs, scenario, until, path) in CASES.items():
         calls = {"ours": lambda s=scenario, t=until, p=path: tl.simulate(s, t, log=[]).final[p], "theirs": theirs}
         np.testing.assert_allclose(calls["ours"](), theirs(), rtol=1e-6)
-        best = best_times(calls, rounds=100, budget=2)
+        best = best_times(calls, rounds=100, budget=2, clock=time.process_time)
         ratio = f"{best['ours'] / best['theirs']:.2f} times as long as {peer} ({best['theirs'] * 1e3:.3g} ms)"
         report(title, f"{best['ours'] * 1e3:.3g} ms, {ratio}", "1.2")

@@ -1,8 +1,10 @@
 """Fifty gains by `tl.tune`, against Diffrax's reverse mode with L-BFGS-B, on one core. The optimum is the LQR's."""
 
-import json
-import subprocess
+import contextlib
+import io
+import runpy
 import sys
+import time
 
 from harness import SHARED, best_times, pin_to_one_core, report
 
@@ -39,9 +41,11 @@ def tune():
 
 
 if __name__ == "__main__":
-    found, seconds = tune(), best_times({"ours": tune})["ours"]
-    excess = found.cost / np.trace(solve_continuous_are(A, B, np.eye(10), ONE)) - 1
-    script = SHARED / "baselines" / "adaptive" / "tune50_jax.py"
-    peer = json.loads(subprocess.run([sys.executable, script], capture_output=True, check=True).stdout)
-    ratio = f"{peer['seconds'] / seconds:.2f}× Diffrax ({peer['seconds']:.2f} s, {peer['error']:.0e} off)"
-    report("50 gains", f"{seconds:.2f} s, {excess:.0e} off, {found.candidates:,} candidates, {ratio}", "1e-4, 1×")
+    sys.path.append(str(folder := SHARED / "baselines" / "adaptive"))
+    with contextlib.redirect_stdout(io.StringIO()):
+        peer = runpy.run_path(str(folder / "tune50_jax.py"))
+    found, best = tune(), best_times({"ours": tune, "peer": peer["tune"]}, budget=10, clock=time.process_time)
+    least = np.trace(solve_continuous_are(A, B, np.eye(10), ONE))
+    ours = f"{best['ours']:.2f} s, {found.cost / least - 1:.0e} off, {found.candidates:,} candidates"
+    theirs = f"{best['peer']:.2f} s, {np.exp(peer['found'].fun) / least - 1:.0e} off"
+    report("50 gains", f"{ours}, {best['peer'] / best['ours']:.2f}× Diffrax ({theirs})", "1e-4, 1×")

@@ -16,7 +16,7 @@ Costs = Callable[[Array, "Accuracy"], Array]
 _GLOBAL_SHARE, _GLOBAL_SHARE_OF_MANY, _GLOBAL_OF_MANY = 0.55, 0.3, 360
 _FEW = 4
 """In more dimensions than this, evolution and a simplex crawl."""
-_CANDIDATES_FOR_EACH = 300
+_CANDIDATES_FOR_EACH = 400
 _DIFFERENCE = 1e-4
 _SETTLED, _LEVEL, _OFFSET = 1e-3, 1e-2, 10.0
 _HUGE = 1e100
@@ -24,7 +24,7 @@ _FIRST_SIMPLEX, _FIRST_STEP = 0.03, 0.1
 _RTOL_TO_RANK, _RTOL_TO_DESCEND = 1e-3, 1e-4
 _FAITHFUL, _MISLEADING = 1e-4, 1e-2
 """How far a draft's cost may be from the true one, as a share of its magnitude."""
-_SHARE_OF_DRAFTS = 0.9
+_SHARE_OF_DRAFTS = 0.8
 _LAST_FALL, _LAST_SLOPE = 1e-6, 1e-3
 _ALONG_LINE = np.linspace(0, 1, 33)[1:]
 _FIRST_SAMPLE, _HOPELESS = 32, 100.0

@@ -60,7 +60,7 @@ def tune(
 
     Every candidate meets the same draws and noise, and they are not those of `sweep` with this seed, so a sweep is a
     fair test of the result. Without `vary` or `members`, it tunes the nominal scenario. `candidates` is by default 300,
-    or for five gains and more, up to 300 for each. Each element of an array is a gain.
+    or for five gains and more, up to 400 for each. Each element of an array is a gain.
     """
     if not isinstance(gains, Mapping) or not gains:
         raise ModelError("gains= takes a range for each parameter to tune, such as {'pid.kp': (0.1, 10)}.")
