@@ -5,11 +5,13 @@ import io
 import runpy
 import sys
 import time
+from unittest import mock
 
 from harness import SHARED, best_times, pin_to_one_core, report
 
 pin_to_one_core()
 
+import diffrax
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
@@ -40,12 +42,21 @@ def tune():
     return tl.tune(RIG, 20.0, gains={"masses.gain": (-2, 2)}, cost="masses.cost", workers=1)
 
 
-if __name__ == "__main__":
+def peer_at(rtol):
+    """The baseline's names, with its solver at this tolerance."""
     sys.path.append(str(folder := SHARED / "baselines" / "adaptive"))
-    with contextlib.redirect_stdout(io.StringIO()):
-        peer = runpy.run_path(str(folder / "tune50_jax.py"))
-    found, best = tune(), best_times({"ours": tune, "peer": peer["tune"]}, budget=10, clock=time.process_time)
+    controller = diffrax.PIDController(rtol, rtol / 100)
+    with contextlib.redirect_stdout(io.StringIO()), mock.patch("diffrax.PIDController", return_value=controller):
+        return runpy.run_path(str(folder / "tune50_jax.py"))
+
+
+if __name__ == "__main__":
+    found, peers = tune(), {f"{rtol:.0e}": peer_at(rtol) for rtol in (1e-8, 1e-4)}
+    calls = {"ours": tune} | {rtol: peer["tune"] for rtol, peer in peers.items()}
+    best = best_times(calls, budget=10, clock=time.process_time)
     least = np.trace(solve_continuous_are(A, B, np.eye(10), ONE))
-    ours = f"{best['ours']:.2f} s, {found.cost / least - 1:.0e} off, {found.candidates:,} candidates"
-    theirs = f"{best['peer']:.2f} s, {np.exp(peer['found'].fun) / least - 1:.0e} off"
-    report("50 gains", f"{ours}, {best['peer'] / best['ours']:.2f}× Diffrax ({theirs})", "1e-4, 1×")
+    report("50 gains", f"{best['ours']:.2f} s, {found.cost / least - 1:.0e} off, {found.candidates:,} runs", "1e-4")
+    for rtol, peer in peers.items():
+        excess = np.exp(peers["1e-08"]["log_cost"](peer["found"].x)[0]) / least - 1
+        ratio = f"{best[rtol] / best['ours']:.2f}× ({best[rtol]:.2f} s, {excess:.0e} off)"
+        report(f"against Diffrax at rtol {rtol}", ratio, "1×")
