@@ -89,7 +89,8 @@ def episode(simulation):
     simulation["pid.kp"] = simulation["pid.kp"] + 1.0
     simulation.step(1.0)
     run = simulation.result()
-    return run["plant.y"].values.tolist(), run.events, dict(run.final)
+    final = {path: np.asarray(value).tolist() for path, value in run.final.items()}
+    return run["plant.y"].values.tolist(), run.events, final
 
 
 @pytest.mark.parametrize("compiled", [True, False])
