@@ -1,6 +1,6 @@
 """Sweeps against hand-written JAX, on one core and two, at every size, on Dask and on a GPU.
 
-`--long` makes the Dask comparison a minute's study each way.
+`--long` makes the Dask comparison a minute's study each way. `--gpu` runs only the last.
 """
 
 import functools
@@ -114,11 +114,14 @@ def on_a_gpu(members=2**20):
 
     unrolled = {unroll: jax_w3(np.linspace(80, 120, members), unroll) for unroll in (1, 4, 16, 64)}
     np.testing.assert_allclose(ours(), unrolled[1](), rtol=0, atol=1e-8)
-    best = best_times({"ours": ours} | unrolled)
-    ratios = f"{best[1] / best['ours']:.2f}× JAX, {min(map(best.get, unrolled)) / best['ours']:.2f}× its best unrolling"
-    report(
-        f"W3 on a GPU, JAX on its {jax.default_backend()}", f"{each_step(best['ours'], members)}, {ratios}", "2×, 1×"
+    best = best_times({"ours": ours, "default": functools.partial(ours, solver=None)} | unrolled, budget=10)
+    fastest = min(unrolled, key=best.get)
+    ratios = (
+        f"{best[1] / best['ours']:.2f}× JAX ({best[1]:.3f} s), "
+        f"{best[fastest] / best['ours']:.2f}× JAX unrolled {fastest} times ({best[fastest]:.3f} s)"
     )
+    report(f"W3 on a GPU, JAX on its {jax.devices()[0].device_kind}", f"{best['ours']:.3f} s: {ratios}", "2×, 1×")
+    report("W3 on a GPU, default solver", f"{best['default']:.3f} s")
 
 
 if __name__ == "__main__":
@@ -132,8 +135,10 @@ if __name__ == "__main__":
     import twinloop as tl
     from twinloop.solvers import RK4
 
-    on_one_core()
+    if "--gpu" not in sys.argv:
+        on_one_core()
+        os.sched_setaffinity(0, cores)
+        on_two_cores()
+        on_dask(60 if "--long" in sys.argv else 0)
     os.sched_setaffinity(0, cores)
-    on_two_cores()
-    on_dask(60 if "--long" in sys.argv else 0)
     on_a_gpu()

@@ -109,7 +109,8 @@ class GpuLauncher(Launcher):
         template = self._template(stores, {header: address_of(array) for header, array in held.items()})
         own = [address_of(held[header]) + stores[header].nbytes * np.arange(count) for header in self._private]
         split = len(self.frame.before_start) - len(own)
-        start, given = cuda.to_device(template), cuda.to_device(np.vstack([inputs[:split], *own, inputs[split:]]))
+        rows = np.vstack([inputs[:split], *own, inputs[split:]]) if own else inputs
+        start, given = cuda.to_device(template), cuda.to_device(np.ascontiguousarray(rows))
         results = cuda.device_array((1 + len(self.frame.results)) * count + 1, np.int64)
         buffers = cuda.device_array(len(template) * (count + WARP), np.int64)
         addresses = [address_of(each) for each in (given, results, buffers)]

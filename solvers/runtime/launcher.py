@@ -1,7 +1,7 @@
 """`Launcher`: runs many copies of one machine from start to finish, where no Python attends to any of them."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,20 +61,20 @@ class Launcher:
     def run(self, values: Mapping[Port, np.ndarray], count: int, poll: Poll = lambda: None) -> Launched:
         """Run `count` members, given each varied field's values."""
         given = [_as_words(values[port], self._places[port]) for port in self._varied]
-        inputs = np.concatenate([np.empty((0, count), np.int64), *given])
-        results = np.empty((1 + len(self._result_words), count), np.int64)
-        logs = np.empty((count, self._stores[self._private[-1]].size if self._channels else 0))
-        first = 0
+        inputs = _joined(given or [np.empty((0, count), np.int64)], axis=0)
+        batches, first = [], 0
         while first < count:
             stores = self._stores
             own_bytes = sum(stores[header].nbytes for header in self._private)
             members = slice(first, first + self._batch_size(own_bytes))
-            results[:, members], logs[members] = self._launch(inputs[:, members], stores, poll)
-            if (results[0, members] == CROWDED).any() and 0 < self._ring_bytes(stores) < _MOST_RING_BYTES:
+            results, logs = self._launch(inputs[:, members], stores, poll)
+            if 0 < self._ring_bytes(stores) < _MOST_RING_BYTES and (results[0] == CROWDED).any():
                 # A member cannot enlarge its rings, so these start again with larger ones.
                 self._stores = {**stores, **{header: np.tile(stores[header], (4, 1)) for header in self._rings}}
             else:
+                batches.append((results, logs))
                 first = members.stop
+        results, logs = _joined([each for each, _ in batches], axis=1), _joined([each for _, each in batches], axis=0)
         found, row = {}, 1
         for port in self._results:
             place = self._places[port]
@@ -105,6 +105,11 @@ class Launcher:
 
     def _words_of(self, ports: Collection[Port]) -> tuple[int, ...]:
         return tuple(word for port in ports for word in self._places[port].words)
+
+
+def _joined(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """For a million members, a needless copy takes as long as a thousand steps on a GPU."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
 
 def _as_words(values: np.ndarray, place: Place) -> np.ndarray:

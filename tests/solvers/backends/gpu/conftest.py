@@ -51,6 +51,19 @@ class Top(tl.Block):
         rate.spin = np.linalg.solve(self.inertia, torque - np.cross(w, self.inertia @ w))
 
 
+class Spring(tl.Block):
+    """With a negative `hardening` it runs away."""
+
+    hardening: tl.Param[float] = tl.Param(1.0)
+    damped: tl.Param[bool] = tl.Param(True, dtype=bool)
+    force: float = tl.Input()
+    x: float = tl.State(0.5)
+    v: float = tl.State(0.0)
+
+    def derivative(self, t, rate):
+        rate.x, rate.v = self.v, self.force - (self.v if self.damped else 0.0) - self.hardening * self.x**3
+
+
 def delayed_loop():
     loop = tl.Scenario(
         reference=Playback(time=[0.0, 0.3, 1.0], values=[0.0, 1.0, 0.5]),
@@ -87,7 +100,19 @@ CASES = {
         "log": ["plant.y", "pid.command"],
         "log_period": 0.033,
     },
-    "array expressions": lambda: {"scenario": tl.Scenario(top=Top()), "vary": {"top.drag": [0.0, 0.1, 0.3]}},
+    "a fixed step at which two members fail": lambda: {
+        "scenario": tl.Scenario(push=Noise(std=1.0, period=0.01), spring=Spring()).connect("push", "spring"),
+        "solver": RK4(0.01),
+        "vary": {
+            "spring.hardening": [1.0, 2.0, -1e3, 4.0, 5.0, 6.0, 7.0, 8.0, 1e6, 10.0, 11.0],
+            "spring.damped": np.arange(11) % 3 == 0,
+            "spring.v": np.linspace(-1.0, 1.0, 11),
+        },
+    },
+    "array expressions": lambda: {
+        "scenario": tl.Scenario(top=Top()),
+        "vary": {"top.drag": [0.0, 0.1, 0.3], "top.spin": [[0.3, 0.2, 9.0], [1.0, 2.0, 3.0], [-4.0, 0.5, 0.0]]},
+    },
     "the SMA actuator": lambda: {"scenario": sma_arm(), "vary": {"arm.prestrain": [0.02, 0.025]}},
 }
 
