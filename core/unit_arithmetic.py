@@ -39,7 +39,7 @@ def summed(left: Amount, right: Amount, sign: int) -> Amount:
 
 
 def multiplied(left: Amount, right: Amount, power: int) -> Amount:
-    """left·right, or at a `power` of −1, left/right. The ratio of any two lengths is a plain number."""
+    """left·right, or at a `power` of −1, left/right. Units that cancel, as in m/mm or kHz·s, leave a plain number."""
     values = left.values * right.values if power > 0 else left.values / right.values
     if not right.unit or (not left.unit and power > 0):
         return Amount(values, left.unit or right.unit)
@@ -49,7 +49,10 @@ def multiplied(left: Amount, right: Amount, power: int) -> Amount:
             return Amount(units.convert(values, left.unit, right.unit), "1")
         except ModelError:
             pass
-    return Amount(values, units.fill("{a}*{b}" if power > 0 else "{a}/{b}", {"a": left.unit or "1", "b": right.unit}))
+    unit = units.fill("{a}*{b}" if power > 0 else "{a}/{b}", {"a": left.unit or "1", "b": right.unit})
+    if units.base_powers(right.unit) and not units.base_powers(unit):
+        return Amount(units.convert(values, unit, "1"), "1")
+    return Amount(values, unit)
 
 
 def raised(base: Amount, exponent: float) -> Amount:

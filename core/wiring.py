@@ -7,6 +7,7 @@ import numpy as np
 
 from twinloop import units
 from twinloop.block import Block
+from twinloop.elements import Gather
 from twinloop.errors import ModelError, listing, suggest
 from twinloop.fields import REQUIRED, Input, Kind, Output, Param
 from twinloop.governors import assign_governors
@@ -47,6 +48,7 @@ def checked_nodes(blocks: Mapping[str, Block], wires: Mapping[str, str], driven:
     infer_shapes(nodes.values())
     for node in nodes.values():
         _check_references(node)
+        _check_elements(node)
     infer_units(nodes.values())
     _place_blocks(nodes.values())
     assign_governors(nodes)
@@ -99,6 +101,13 @@ def _check_references(node: Node) -> None:
                 f"{node.name}.{other} has shape {node.shapes[other]}, but as the {what} of {name} "
                 f"it needs {' or '.join(map(str, fitting))}."
             )
+
+
+def _check_elements(node: Node) -> None:
+    """One wired element would otherwise be repeated over all those of an elementwise block."""
+    for name, source in node.sources.items():
+        if isinstance(source.node.block, Gather) and source.size < Port(node, name).size:
+            raise ModelError(f"{node.name}.{name}[{source.size}] is not wired. Connect an output to it.")
 
 
 def _check_inputs(node: Node) -> None:

@@ -19,6 +19,8 @@ _FIRST, _COUNT, _DEGREE, _STRIDE = range(4)
 def _grids(block: "LookupND") -> list[Array]:
     shape = np.shape(block.values)
     try:
+        if any(hasattr(each, "units") for each in block.points):  # NumPy would drop them.
+            raise TypeError
         grids = [np.array(each, float) for each in block.points]
     except (TypeError, ValueError):
         raise ValueError("points must hold a list of plain numbers for each axis. Give input_unit apart.") from None

@@ -139,3 +139,9 @@ def test_a_function_may_have_an_argument_named_y():
     scenario.connect("v[0]", "length.x").connect("v[1]", "length.y").connect("v", "swapped")
     final = tl.simulate(scenario, 1.0).final
     assert final["length.result"] == 5.0 and list(final["swapped.result"]) == [4, 3]
+
+
+def test_one_wired_element_does_not_stand_for_the_others():
+    made = tl.Scenario(one=Constant(), each=Gain(gain=[1.0, 2.0, 3.0])).connect("one", "each.u[0]")
+    with pytest.raises(tl.ModelError, match=r"each\.u\[1\] is not wired"):
+        made.nodes()

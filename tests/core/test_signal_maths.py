@@ -152,3 +152,8 @@ def test_bad_requests_are_named(call, message):
 
 def test_a_gap_hides_no_sample_beside_it():
     np.testing.assert_array_equal(tl.Signal([0, 1, 2], [1.0, np.nan, 3.0]).at([0.0, 0.5, 2.0]), [1.0, np.nan, 3.0])
+
+
+def test_units_that_cancel_leave_a_plain_number():
+    assert (steady(11, "m") * (1 / steady(2, "mm")) + 1).values[0] == pytest.approx(5501)
+    assert (steady(2, "kHz") * "3 s" + 1).values[0] == pytest.approx(6001)

@@ -7,6 +7,7 @@ from twinloop import units
 from twinloop.blocks.general.charts import operations as op
 from twinloop.blocks.general.charts.syntax import RELATIONS, Action, Tree
 from twinloop.errors import ModelError, listing, suggest
+from twinloop.unit_arithmetic import Amount, multiplied
 
 _OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _PLAIN_FUNCTIONS = {"exp": op.EXP, "log": op.LOG, "sin": op.SIN, "cos": op.COS}
@@ -159,8 +160,9 @@ class Translator:
         if not factor.unit and not (factor.unstated and not scaled.unit):
             product = self._emit(operation, a, b, scaled.unit)
             return product._replace(unstated=scaled.unstated, differs=scaled.differs)
-        unit = units.fill(f"{{a}}{sign}{{b}}", {"a": a.unit or "1", "b": b.unit or "1"}) if a.unit or b.unit else ""
-        return self._emit(operation, a, b, unit)
+        scale, unit = multiplied(Amount(1.0, a.unit), Amount(1.0, b.unit), 1 if sign == "*" else -1)
+        product = self._emit(operation, a, b, unit)
+        return product if scale == 1.0 else self._emit(op.MULTIPLY, product, scale, unit)
 
     def _power(self, base: Value, exponent: Value) -> Value:
         base, exponent = self._absolute(base), self._converted(exponent, "1")

@@ -349,3 +349,11 @@ def test_a_chart_tells_a_temperature_difference_from_the_temperature_that_it_was
     rig.copy().connect("room", "chart.x").nodes()
     with pytest.raises(tl.ModelError, match="temperature difference"):
         rig.connect("rise", "chart.x").nodes()
+
+
+@pytest.mark.parametrize("ratio", ["x / gap", "x / 2 mm", "x * (1 / gap)", "x / gap * 1 kHz * 1 ms"])
+def test_units_that_cancel_in_a_condition_leave_a_plain_number(ratio):
+    chart = StateMachine(states=("near", "far"), transitions=(f"near -> far: {ratio} > 5 and gap > 0",))
+    rig = tl.Scenario(chart=chart, x=Ramp(slope=0.01, unit="m"), gap=Constant(value="2 mm"))
+    run = tl.simulate(rig.connect("x", "chart.x").connect("gap", "chart.gap"), 2.0, compiled=False)
+    assert [event.time for event in run.events] == pytest.approx([1.0])

@@ -6,6 +6,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 import twinloop as tl
 from twinloop.blocks import Constant, LookupND
+from twinloop.units import registry
 
 RANDOM = np.random.default_rng(3)
 
@@ -47,3 +48,8 @@ def test_splines_are_exact_for_cubics_and_continue_their_end_slopes():
 def test_bad_points_are_refused(points, message):
     with pytest.raises(tl.ModelError, match=message):
         LookupND(points=points, values=np.zeros((2, 3)))
+
+
+def test_a_lookup_refuses_points_whose_unit_it_would_drop():
+    with pytest.raises(tl.ModelError, match="Give input_unit apart"):
+        LookupND(points=[registry().Quantity(np.array([0.0, 10.0]), "mm")], values=[0.0, 1.0])
