@@ -44,6 +44,16 @@ FEATURES = {
         "20 s on the virtual rig in lock-step",
         "run sma-bending --rig rig.toml --lockstep --until 20{0} --out out",
     ),
+    "gradient": ("2 parameters on 16 members", ""),
+    "margin": ("the gain margins of 16 members", ""),
+    "prepare": ("resample, smooth, line up and cut 2,000 rows into cycles, with a plot", ""),
+    "next_experiment": ("a fit, and then a proposal of 10 s", ""),
+    "size": ("a cycle of 6 s", "size --force 5 --stroke 0.004 --cycle-time 6{0} --supply 5"),
+    "constraints": ("a pendulum of index 3 for 10 s", ""),
+    "chart": ("a thermostat for 1,000 s", ""),
+    "export_c": ("a filter and a PID", "export-c {jobs}:controller{0} --out out"),
+    "export_fmu": ("30 blocks, for three systems", "export-fmu {jobs}:plant{0} --out out/plant.fmu"),
+    "view": ("15 blocks for 100 s, saved as a page", "view {jobs}:servo --until 100{0} --out out/view.html"),
 }
 
 

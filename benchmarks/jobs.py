@@ -82,7 +82,7 @@ def plot(scale):
 
 
 def export(scale):
-    from twinloop.results.tables import save_csv
+    from twinloop.results import save_csv
 
     save_csv(tl.load("log.h5"), "out/run.csv")
 
@@ -177,6 +177,74 @@ def rehearse(scale):
     from twinloop.scenarios import sma_bending
 
     tl.hil.simulate(sma_bending.build(), 20 * scale, rig="rig.toml", lockstep=True, out="out/run.h5")
+
+
+def gradient(scale):
+    tl.gradient(servo(), 2.0, of=["pid.ki", "amplifier.time_constant"], cost="score", members=16 * scale, **studied())
+
+
+def margin(scale):
+    study = tl.sweep(servo(), 2.0, members=16 * scale, spec={"score": 1.0}, **studied())
+    study.margin(gain="pid.command")
+
+
+def prepare(scale):
+    data = tl.read("loops.csv")
+    drive, response = data["u"], data["y"].resampled(0.01).smoothed(0.5)
+    tl.find_lag(drive.resampled(0.03).shifted(3.0), drive)
+    tl.cycles(response, drive).plot().savefig("out/cycles.png")
+
+
+def next_experiment(scale):
+    tl.next_experiment(calibrated(), 10.0 * scale, {"amplifier.u": (-2.0, 2.0)})
+
+
+def size(scale):
+    tl.size(force=5.0, stroke=0.004, cycle_time=6.0 * scale, supply=5.0)
+
+
+def constraints(scale):
+    tl.simulate(tl.Scenario(bob=workloads.Pendulum()), 10.0 * scale)
+
+
+def chart(scale):
+    tl.simulate(workloads.thermostat(), 1000.0 * scale)
+
+
+def controller(count=1):
+    """PID channels with filtered measurements."""
+    channels = tl.Scenario()
+    for k in range(count):
+        pid = tl.blocks.PID(kp=2.0 + k, ki=5.0, lower=-3.0, upper=3.0, period=1e-3)
+        channels.add(**{f"filter{k}": tl.blocks.Filter(frequency=50.0, period=1e-3), f"pid{k}": pid})
+        ports = {f"wanted{k}": f"pid{k}.setpoint", f"angle{k}": f"filter{k}.u", f"voltage{k}": f"pid{k}.command"}
+        channels.connect(f"filter{k}", f"pid{k}.measurement").expose(**ports)
+    return channels
+
+
+def controller0():
+    return controller(10)
+
+
+def export_c(scale):
+    tl.export_c(controller(scale), "out")
+
+
+def plant(count=30):
+    return workloads.mixed(count)
+
+
+def plant0():
+    return plant(300)
+
+
+def export_fmu(scale):
+    tl.export_fmu(plant(30 * scale), "out/plant.fmu")
+
+
+def view(scale):
+    with tl.view(servo(), until=100.0 * scale, browser=False, wait=False) as page:
+        page.save("out/view.html")
 
 
 if __name__ == "__main__":

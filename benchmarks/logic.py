@@ -2,8 +2,10 @@
 
 import time
 
+from workloads import thermostat
+
 import twinloop as tl
-from twinloop.blocks import PID, Constant, Enable, Function, Lag, Sine, StateMachine
+from twinloop.blocks import PID, Constant, Enable, Lag, Sine
 
 
 def seconds(action, repeats):
@@ -37,14 +39,7 @@ def disabled():
 
 
 def chart():
-    thermostat = StateMachine(
-        states=["on.heat: entry power = 60", "on.rest: entry power = 10; exit cycles += 1", "fault"],
-        transitions=["* -> fault: T > 400", "heat -> rest: T - wanted > 1", "rest -> heat: wanted - T > 1"],
-        variables=["power = 0", "cycles = 0"],
-    )
-    rig = tl.Scenario(chart=thermostat, wanted=Constant(value=330.0), body=Lag(initial=293.0))
-    rig.add(balance=Function(function=lambda power: 293.0 + power)).connect_by_name()
-    rig.connect("wanted", "chart.wanted").connect("balance", "body").connect("body", "chart.T")
+    rig = thermostat()
     count = len(tl.simulate(rig, 1000.0, log=[]).events)
     print(f"thermostat: {seconds(lambda: tl.simulate(rig, 1000.0, log=[]), 1) / count * 1e6:.1f} µs a transition")
 

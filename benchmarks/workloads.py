@@ -151,3 +151,27 @@ def predictive_loop() -> tl.Scenario:
     mpc = b.NonlinearMpc(plant=model, measured="plant.y", measurement_noise=1e-6, **settings)
     loop = drive().add(wanted=Sine(frequency=0.3), mpc=mpc).connect("wanted", "mpc.setpoint")
     return loop.connect("plant", "mpc.measurement").connect("mpc.command", "amplifier")
+
+
+def thermostat() -> tl.Scenario:
+    """A nested chart that switches a heater."""
+    chart = b.StateMachine(
+        states=["on.heat: entry power = 60", "on.rest: entry power = 10; exit cycles += 1", "fault"],
+        transitions=["* -> fault: T > 400", "heat -> rest: T - wanted > 1", "rest -> heat: wanted - T > 1"],
+        variables=["power = 0", "cycles = 0"],
+    )
+    rig = tl.Scenario(chart=chart, wanted=Constant(value=330.0), body=Lag(initial=293.0))
+    rig.add(balance=b.Function(function=lambda power: 293.0 + power)).connect_by_name()
+    return rig.connect("wanted", "chart.wanted").connect("balance", "body").connect("body", "chart.T")
+
+
+class Pendulum(tl.Block):
+    """A unit mass on a rod of unit length, in Cartesian coordinates."""
+
+    x, y, u, v = tl.State(1.0), tl.State(0.0), tl.State(0.0), tl.State(0.0)
+    tension = tl.Algebraic(0.0)
+
+    def derivative(self, t: float, rate: Self) -> None:
+        rate.x, rate.y = self.u, self.v
+        rate.u, rate.v = -self.tension * self.x, -self.tension * self.y - 9.81
+        rate.tension = self.x**2 + self.y**2 - 1.0
