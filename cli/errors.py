@@ -1,12 +1,12 @@
 """Any error as one message, which names the line if it came from the user's own code."""
 
 import re
-import sysconfig
 import traceback
 from pathlib import Path
 
 import twinloop
 from twinloop.errors import TwinloopError
+from twinloop.pickling import is_installed_file
 
 _READER_OPTION = re.compile(r"(?<= )(time|rate|units|sheet|table|header|decimal|encoding)=(?=([\w']?))")
 
@@ -34,12 +34,10 @@ def _user_frame(error: BaseException) -> traceback.FrameSummary | None:
     """The deepest line that is neither twinloop's nor a library's, in the error or in what caused it."""
     if error.__cause__ and (frame := _user_frame(error.__cause__)):
         return frame
-    libraries = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     found = None
     frames = traceback.walk_tb(error.__traceback__)
     for (running, _), frame in zip(frames, traceback.extract_tb(error.__traceback__), strict=True):
-        path = Path(frame.filename).resolve()
         package = running.f_globals.get("__name__", "").partition(".")[0]
-        if package != twinloop.__name__ and path.is_file() and not any(map(path.is_relative_to, libraries)):
+        if package != twinloop.__name__ and Path(frame.filename).is_file() and not is_installed_file(frame.filename):
             found = frame
     return found
