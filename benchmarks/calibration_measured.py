@@ -185,20 +185,32 @@ def sampled(name: str, fit: Fit) -> tl.Posterior:
 def judge(name: str, fit: Fit) -> None:
     """The default posterior on each held-out run: its median, its limits, and values fitted afresh to that run."""
     posterior = sampled(name, fit)
-    free, another = {each.path: (each.low, each.high) for each in fit.space.unknowns}, posterior.another_run()
-    runs = zip(posterior.predict(), another.predict(), fit.held_out, fit.source.held_out, strict=True)
-    for limits, varied, plain, run in runs:
-        where = f"{name}, {limits.experiment}"
-        report(f"{where}, the median's error over the fit's", f"{limits.rms / plain.rms:.2f}", "1.1")
-        refit = tl.fit(fit.source.model, run, free, start=fit.values, starts=1)
-        values = dict(zip(refit.space.names, refit.space.natural(refit.x), strict=True))
-        for kind, source, own in (("", posterior, limits), (" for another run", another, varied)):
-            covered = f"cover {own.coverage:.0%}, {own.width / plain.rms:.1f} errors wide"
+    sources = {"": posterior, " for another run": posterior.another_run()}
+    for run, plain in zip(fit.source.held_out, fit.held_out, strict=True):
+        where = f"{name}, {run.name}"
+        for kind, source in sources.items():
+            (limits,) = source.predict(run)
+            report(f"{where}, the median's error over the fit's{kind}", f"{limits.rms / plain.rms:.2f}", "1.1")
+            covered = f"cover {limits.coverage:.0%}, {limits.width / plain.rms:.1f} errors wide"
             report(f"{where}, 95% limits{kind}", covered, "90%, 6 errors")
-            missed = {each for each, value in values.items() if np.searchsorted(source.interval(each), value) != 1}
-            bounded = len(missed & {*refit.at_bounds, *refit.near_bounds})
-            inside = f"{len(values) - len(missed)} of {len(values)}; {bounded} of the rest at or near a bound"
-            report(f"{where}, refitted values in their intervals{kind}", inside, "75%")
+        judge_refit(where, fit, run, sources)
+        if name == "Flexinol":
+            # These two say how the loop changes with stress, and a loop is at one stress.
+            held = ("wire.stress_slope", "wire.martensite_modulus")
+            judge_refit(f"{where} with the stress slope and modulus held", fit, run, sources, held)
+
+
+def judge_refit(where: str, fit: Fit, run: Experiment, sources: dict[str, tl.Posterior], held: tuple = ()) -> None:
+    free = {each.path: (each.low, each.high) for each in fit.space.unknowns if each.path not in held}
+    refit = tl.fit(fit.scenario, run, free, starts=1)
+    ((output, error),) = tl.predict(refit, list(fit.source.fitted)).rms.items()
+    report(f"{where}, the refit's error on the fitted runs over the fit's", f"{error / fit.rms[output]:.1f}", "")
+    values = dict(zip(refit.space.names, refit.space.natural(refit.x), strict=True))
+    for kind, source in sources.items():
+        missed = [each for each, value in values.items() if np.searchsorted(source.interval(each), value) != 1]
+        named = ", ".join(each + " (on a bound)" * (each in refit.at_bounds) for each in missed)
+        inside = f"{len(values) - len(missed)} of {len(values)}" + f"; not {named}" * bool(missed)
+        report(f"{where}, refitted values in their intervals{kind}", inside, "75%")
 
 
 def tanks_posterior() -> None:

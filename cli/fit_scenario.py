@@ -14,10 +14,10 @@ from twinloop.results.files import check_free
 from twinloop.scenarios.job import Job, apply_settings
 from twinloop.studies.calibration import ConvergenceWarning, Fit, Posterior
 
-_UNTIL_CONVERGED = -1
+_AUTOMATIC = -1
 _DEFAULTS: dict[str, Any] = {
-    "iterations": _UNTIL_CONVERGED,
-    "chains": 4,
+    "iterations": _AUTOMATIC,
+    "chains": _AUTOMATIC,
     "errors": "auto",
     "sample": "",
     "resume": "",
@@ -118,7 +118,7 @@ def fit_scenario(model: str, files: Files, free: Sequence[str], options: Mapping
 
 def _sample(fit: Fit, settings: Mapping[str, Any], job: Job) -> Posterior:
     out = job.out / "posterior.h5"
-    iterations = None if settings["iterations"] == _UNTIL_CONVERGED else settings["iterations"]
+    iterations, chains = (None if settings[name] == _AUTOMATIC else settings[name] for name in ("iterations", "chains"))
     try:
         with (
             job.progress("Sampling", iterations) as report,
@@ -129,7 +129,7 @@ def _sample(fit: Fit, settings: Mapping[str, Any], job: Job) -> Posterior:
                 iterations,
                 free=settings["sample"].replace(",", " ").split() or None,
                 errors=settings["errors"],
-                chains=settings["chains"],
+                chains=chains,
                 seed=job.seed,
                 out=out,
                 overwrite=job.overwrite,

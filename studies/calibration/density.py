@@ -15,9 +15,9 @@ import numpy as np
 from twinloop.errors import ModelError, suggest
 from twinloop.fields import Array
 from twinloop.studies.calibration import identifiability
-from twinloop.studies.calibration.mixtures import square_root
 from twinloop.studies.calibration.noise import MOST_CORRELATION, errors_of
 from twinloop.studies.calibration.problem import Problem
+from twinloop.studies.calibration.students import square_root
 from twinloop.studies.calibration.surrogates import Target
 from twinloop.studies.optimise.least_squares import descend, jacobian
 

@@ -5,9 +5,8 @@ proposal. The proposal and the random numbers follow from the seed and the steps
 
 A random walk needs about five iterations for each dimension to forget where it was. So some steps are jumps instead:
 Metropolis–Hastings proposals from a Student's t fitted to the steps so far, which forget at once. Their share of the
-steps is the share of them that is accepted, so it is high for a nearly Gaussian posterior. Where it is low, a mixture
-that follows the posterior's bends is fitted to all the trials so far, again and again as their number grows.
-The walk then takes its shape from the mixture too. For a costly model, most steps are then screened on a surrogate.
+steps is the share of them that is accepted, so it is high for a nearly Gaussian posterior. Where it is low, most
+steps are screened on a surrogate instead.
 """
 
 import dataclasses
@@ -19,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinloop.fields import Array
-from twinloop.studies.calibration.mixtures import Mixture, fitted_mixture, importance_weights
 from twinloop.studies.calibration.screening import Screen, learned
+from twinloop.studies.calibration.students import Student, square_root
 from twinloop.studies.calibration.surrogates import Target
 
 Density = Callable[[Array], Array]
@@ -32,21 +31,13 @@ _TARGET_ACCEPTANCE = 0.25
 _GUESS_WEIGHT = 20
 """The first covariance counts as this many iterations for each dimension, and halves with as many moves."""
 _JUMP_SHARES = (0.05, 0.85)
-_FIRST_REVIEW, _REVIEW_GROWTH = 1000, 1.25
-"""The iterations after which the jumps are first judged, and by what factor they grow before the next time."""
 _BENT = 0.3
-"""The share of jumps accepted below which a mixture is worth learning."""
-_MOST_MIXED = 40
-"""In more dimensions, no affordable number of trials fixes a mixture."""
-_STEPS_SHARE = 0.25
-"""Of what a mixture is fitted to. The steps show where chains linger because jumps seldom land there."""
-_FLATTENING = 0.5
-"""The mixture is fitted to this power of the density. Fitted to the density itself, it would cut the tails short."""
-_MIXED_JUMPS = 0.75
-_BROAD_SHARE = 0.1
-"""Of the jumps, which still come from the single t, and find what the mixture has missed."""
-_FIRST_SURROGATE, _SURROGATE_GROWTH = 2000, 4
-_UNSCREENED = 0.2
+"""The share of jumps accepted below which a surrogate is worth learning."""
+_MOST_SCREENED = 40
+"""In more dimensions, no affordable number of simulations fixes a surrogate."""
+_FIRST_SURROGATE, _SECOND_SURROGATE, _SURROGATE_GROWTH = 800, 4000, 4
+"""In iterations. Each falls within the warm-up of the default chains that are four times as long."""
+_UNSCREENED = 0.1
 """The share of steps that ignore the surrogate, and so can reach what it wrongly rules out."""
 JUMPED, NOT_JUMPED, SCREENED, NOT_SCREENED = 3, -1, 4, -2
 
@@ -65,16 +56,9 @@ class Chains:
     seed: int
     steps: int = 0
     jumps: bool = True
-    trials: Array | None = None
-    """Like `points`: where each jump was aimed, then the log of its importance weight."""
-    mixture: Mixture | None = None
-    reviewed: int = 0
-    """The iterations at which the mixture was last considered."""
-    screened: bool = False
-    """Whether a surrogate may be learned."""
     screen: Screen | None = None
     trained: int = 0
-    """The iterations at which a surrogate was last considered."""
+    """The iterations at which a surrogate was last learned."""
 
     @classmethod
     def begin(cls, density: Density, starts: Array, covariance: Array, seed: int, *, jumps: bool = True) -> "Chains":
@@ -85,13 +69,10 @@ class Chains:
     def resized(self, steps: int) -> "Chains":
         """A copy with room for exactly `steps` steps, at least those taken."""
         arrays: list[Any] = []
-        trials = self.trials
-        if trials is None:
-            trials = np.full((*self.stages.shape, self.points.shape[2] + 1), -np.inf)
-        for each in (self.points, self.notes, self.stages, trials):
+        for each in (self.points, self.notes, self.stages):
             arrays.append(np.zeros((steps + 1, *each.shape[1:]), each.dtype))
             arrays[-1][: self.steps + 1] = each[: self.steps + 1]
-        return dataclasses.replace(self, points=arrays[0], notes=arrays[1], stages=arrays[2], trials=arrays[3])
+        return dataclasses.replace(self, points=arrays[0], notes=arrays[1], stages=arrays[2])
 
 
 class _Proposal:
@@ -113,8 +94,8 @@ class _Proposal:
         self._squares += moved.T @ moved
         self._updates += 1
         jumps = (stages == JUMPED) | (stages == NOT_JUMPED)
-        if not jumps.all():
-            self.scale *= math.exp(2 * self._updates**-0.6 * (np.mean(stages[~jumps] == 1) - _TARGET_ACCEPTANCE))
+        if (walks := (stages >= 0) & (stages <= 2)).any():
+            self.scale *= math.exp(2 * self._updates**-0.6 * (np.mean(stages[walks] == 1) - _TARGET_ACCEPTANCE))
         if jumps.any():
             accepted = float(np.mean(stages[jumps] == JUMPED))
             self._jump_acceptance += (accepted - self._jump_acceptance) * 2 / (self._updates + 1)
@@ -123,36 +104,22 @@ class _Proposal:
     def jump_share(self) -> float:
         return float(np.clip(self._jump_acceptance, *_JUMP_SHARES))
 
-    def student(self) -> Mixture:
+    def student(self) -> Student:
         weight = self._guess_weight * 0.5 ** (self._moves / self._guess_weight)
         scatter = self._squares - np.outer(self._sum, self._sum) / max(self._count, 1)
         covariance = (scatter + weight * self._guess) / (self._count + weight)
-        return Mixture.of(np.ones(1), (self._origin + self._sum / max(self._count, 1))[None], covariance[None])
+        return Student(self._origin + self._sum / max(self._count, 1), square_root(covariance))
 
 
-def _review(chains: Chains, proposal: _Proposal) -> None:
-    """Fit a mixture to jump from, if the single t's jumps have failed."""
-    (count, size), taken = chains.points.shape[1:], slice(chains.steps + 1)
-    chains.reviewed = chains.steps * count
-    if chains.trials is None or not (chains.mixture or (proposal.jump_share < _BENT and size <= _MOST_MIXED)):
-        return
-    trials = chains.trials[taken][np.isin(chains.stages[taken], (JUMPED, NOT_JUMPED))]
-    visited, stays = np.unique(chains.points[taken][chains.steps // 2 :].reshape(-1, size), axis=0, return_counts=True)
-    weights = np.append(
-        (1 - _STEPS_SHARE) * importance_weights(trials[:, -1], size), _STEPS_SHARE * stays / stays.sum()
-    )
-    random = np.random.default_rng([chains.seed, 3, chains.steps])
-    if found := fitted_mixture(np.vstack([trials[:, :-1], visited]), weights, random):
-        chains.mixture = found.blended(proposal.student(), _BROAD_SHARE)
-
-
-def _train(chains: Chains, target: Target, mixture: Mixture) -> None:
-    """Learn a surrogate, and a mixture from it."""
-    visited = chains.points[chains.steps // 4 : chains.steps + 1].reshape(-1, len(target.low))
-    if len(np.unique(visited, axis=0)) > 2 * len(target.low):
-        random = np.random.default_rng([chains.seed, 5, chains.steps])
-        chains.screen, chains.mixture = learned(target, visited, mixture, random)
-    chains.trained = chains.steps * chains.points.shape[1]
+def _train(chains: Chains, target: Target, proposal: _Proposal) -> None:
+    """Learn a surrogate if the jumps have failed, and again as the iterations grow."""
+    count, size = chains.points.shape[1:]
+    due = max(_SECOND_SURROGATE, _SURROGATE_GROWTH * chains.trained) if chains.trained else _FIRST_SURROGATE
+    if chains.steps * count >= due and size <= _MOST_SCREENED and (chains.screen or proposal.jump_share < _BENT):
+        visited = chains.points[chains.steps // 4 : chains.steps + 1].reshape(-1, size)
+        if len(np.unique(visited, axis=0)) > 2 * size:
+            random = np.random.default_rng([chains.seed, 5, chains.steps])
+            chains.screen, chains.trained = learned(target, visited, proposal.student(), random), chains.steps * count
 
 
 def advance(
@@ -167,12 +134,8 @@ def advance(
     for block, first in enumerate(range(1, last + 1, length)):
         end = min(first + length, last + 1)
         if chains.steps + 1 < end:
-            due = chains.steps * count >= max(_FIRST_REVIEW, _REVIEW_GROWTH * chains.reviewed)
-            if chains.jumps and due and chains.steps + 1 == first and not chains.screen:
-                _review(chains, proposal)
-            due = chains.steps * count >= max(_FIRST_SURROGATE, _SURROGATE_GROWTH * chains.trained)
-            if target and chains.mixture and due and chains.steps + 1 == first:
-                _train(chains, target, chains.mixture)
+            if target and chains.jumps and chains.steps + 1 == first:
+                _train(chains, target, proposal)
             random = np.random.default_rng([chains.seed, 0, block])
             wide, narrow = random.standard_normal((2, length, count, size))
             narrow *= _SECOND_TRY
@@ -180,13 +143,10 @@ def advance(
             reverse = (0.5 * (np.square(wide) - np.square(wide - narrow)).sum(axis=2)).tolist()
             chance = (-random.standard_exponential((length, count, 2))).tolist()
             student = proposal.student()
-            source, share = (chains.mixture, _MIXED_JUMPS) if chains.mixture else (student, proposal.jump_share)
             kinds = random.random(length)
-            screened = (kinds > _UNSCREENED) & bool(chains.screen)
-            jumping = kinds < (_UNSCREENED / 2 if chains.screen else share * chains.jumps)
-            landings = source.draw(length * count, random).reshape(length, count, size)
-            strides, picks = source.strides((length, count), random)
-            wide, narrow = (each @ (proposal.scale * student.roots[0]) for each in (wide, narrow))
+            jumping = kinds < (_UNSCREENED / 2 if chains.screen else proposal.jump_share * chains.jumps)
+            landings = student.draw(length * count, random).reshape(length, count, size)
+            wide, narrow = (each @ (proposal.scale * student.root) for each in (wide, narrow))
             steps = np.arange(chains.steps + 1 - first, end - first)
             # Where a jump lands does not depend on where it starts, so all of a block's make one large ensemble.
             if (jumps := steps[jumping[steps]]).size:
@@ -195,26 +155,17 @@ def advance(
                 )
             for k in steps:
                 if jumping[k]:
-                    _jump(chains, source, landings[k], landed[k], chance[k])
-                elif chains.screen and screened[k]:
+                    both = np.vstack([chains.points[chains.steps], landings[k]])
+                    here, there = student.log_density(both).reshape(2, -1)
+                    _decide(chains, landings[k], landed[k], here - there, chance[k], (JUMPED, NOT_JUMPED))
+                elif chains.screen and kinds[k] > _UNSCREENED:
                     own = np.random.default_rng([chains.seed, 4, chains.steps])
                     trials, back = chains.screen.wandered(chains.points[chains.steps], own)
                     _decide(chains, trials, density(trials), back, chance[k], (SCREENED, NOT_SCREENED))
-                elif chains.mixture:
-                    points = chains.points[chains.steps]
-                    trials, _, back = source.strode(points, source.log_terms(points), strides[k], picks[k])
-                    _decide(chains, trials, density(trials), back, chance[k], (1, 0))
                 else:
                     _walk(chains, density, wide[k], narrow[k], reverse[k], chance[k])
             after_block()
         proposal.learn(chains.points[first:end], chains.stages[first:end])
-
-
-def _jump(chains: Chains, source: Mixture, trials: Array, found: Array, chance: list[list[float]]) -> None:
-    here, there = source.log_density(np.vstack([chains.points[chains.steps], trials])).reshape(2, -1)
-    if chains.trials is not None:
-        chains.trials[chains.steps + 1] = np.column_stack([trials, _FLATTENING * found[:, 0] - there])
-    _decide(chains, trials, found, here - there, chance, (JUMPED, NOT_JUMPED))
 
 
 def _decide(

@@ -11,11 +11,11 @@ from twinloop.results.files import PathLike
 from twinloop.studies.calibration.density import NoiseModel
 from twinloop.studies.calibration.dram import Chains
 from twinloop.studies.calibration.limits import Limits
-from twinloop.studies.calibration.mixtures import Mixture
 from twinloop.studies.calibration.reports import posterior_html, posterior_report, posterior_text
 from twinloop.studies.calibration.samples import Samples
 from twinloop.studies.calibration.screening import Screen
 from twinloop.studies.calibration.space import Space, Unknown
+from twinloop.studies.calibration.surrogates import Surrogate
 from twinloop.studies.calibration.variation import Variation, variation_of
 from twinloop.studies.optimise.threads import one_blas_thread
 
@@ -80,7 +80,6 @@ def load_posterior(path: PathLike) -> Posterior:
         space = Space([Unknown(**each) for each in read_value(file, "space")])
         noise = [NoiseModel(*each) for each in read_value(file, "noise_models")]
         state = Chains(**read_value(file, "state"))
-        state.mixture = Mixture(*state.mixture) if state.mixture else None
-        state.screen = Screen.rebuilt(state.screen) if state.screen else None
+        state.screen = Screen(Surrogate(*state.screen[0]), *state.screen[1:]) if state.screen else None
         notes, variation = (read_value(file, name) if name in file else None for name in ("notes", "variation"))
         return Posterior(space, state, noise, None, notes or (), Variation(*variation) if variation else None)

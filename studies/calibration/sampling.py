@@ -17,7 +17,6 @@ from twinloop.studies.calibration.dram import Chains, advance
 from twinloop.studies.calibration.fits import Fit
 from twinloop.studies.calibration.noise import errors_of
 from twinloop.studies.calibration.posteriors import Posterior, load_posterior
-from twinloop.studies.calibration.predictors import FunctionPredictor
 from twinloop.studies.calibration.problem import Problem, predictors_for
 from twinloop.studies.calibration.tempering import Tempering, temperings
 from twinloop.studies.optimise.threads import one_blas_thread
@@ -26,6 +25,8 @@ MOST_CHAINS = 1024
 MOST_NUMBERS = 250_000_000
 _FIRST_ITERATIONS, _ENOUGH_ITERATIONS = 4_000, 100_000
 _FIRST_STEPS = 250
+_CHAINS, _FEW_CHAINS = 16, 4
+"""Sixteen fill a compiled model's vector lanes, and so often cost no more than four. Short runs have too few steps."""
 _SECONDS_BETWEEN_SAVES = 10.0
 _ERRORS = ("auto", "white", "ar1")
 
@@ -43,9 +44,8 @@ def sample_posterior(
     priors: Mapping[str, Any] | None = None,
     errors: Literal["auto", "white", "ar1"] = "auto",
     noise_prior_weight: float = 0.01,
-    chains: int = 4,
+    chains: int | None = None,
     jumps: bool = True,
-    surrogate: bool | None = None,
     seed: int = 0,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -55,6 +55,7 @@ def sample_posterior(
     """Sample the unknowns of a fit, or those of them named in `free`, by DRAM and independent jumps.
 
     The chains share the `iterations`. By default they take 4,000, and double that until they converge or pass 100,000.
+    There are 16 `chains` by default, or 4 for under 4,000 iterations.
     Priors are uniform within the fit's bounds, times any in `priors`, such as scipy.stats.norm(2.0, 0.1). With
     `errors="auto"`, correlated residuals are taken for the model's error, and their likelihood is tempered. The prior
     of each other noise variance lies at the fit's, and is worth `noise_prior_weight` samples. Without `jumps`, the
@@ -76,7 +77,10 @@ def sample_posterior(
     if out is not None:
         check_free(out, overwrite=overwrite)
     space = resume.space if resume else fit.space.centred(fit.x, [free] if isinstance(free, str) else free)
-    chains = resume.chain_count if resume else chains
+    if resume:
+        chains = resume.chain_count
+    elif chains is None:
+        chains = _CHAINS if iterations is None or iterations >= _FIRST_ITERATIONS else _FEW_CHAINS
     steps = _steps(iterations, chains, space.size)
     problem = Problem(predictors_for(fit.source.model, fit.source.fitted, fit.source.options), space)
     noise = resume.noise_models if resume else _noise_models(fit, problem, errors, noise_prior_weight)
@@ -85,9 +89,7 @@ def sample_posterior(
     ]:
         raise ModelError("The chains to resume were sampled from other data. Give the same fit as before.")
     density = PosteriorDensity(problem, noise, priors or {})
-    simulated = not all(isinstance(each, FunctionPredictor) for each in problem.predictors)
-    screened = resume.state.screened if resume else simulated if surrogate is None else bool(surrogate)
-    target = density.target() if screened else None
+    target = density.target()
     notes = assumptions(fit, space, noise)
 
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"), claimed(out):
@@ -99,7 +101,6 @@ def sample_posterior(
             peak, covariance = density.peak()
             starts = density.scattered(peak, covariance, chains, seed)
             state = Chains.begin(density, starts, covariance, seed, jumps=jumps)
-            state.screened = screened
         state = state.resized(max(steps, state.steps))
         save_at = time.perf_counter() + _SECONDS_BETWEEN_SAVES
 

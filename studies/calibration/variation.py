@@ -9,10 +9,10 @@ import numpy as np
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.studies.calibration.fits import Fit
-from twinloop.studies.calibration.mixtures import square_root
 from twinloop.studies.calibration.noise import errors_of
 from twinloop.studies.calibration.problem import Problem, predictors_for
 from twinloop.studies.calibration.space import Space
+from twinloop.studies.calibration.students import square_root
 from twinloop.studies.optimise.least_squares import descend
 
 _REWEIGHTINGS, _STEPS = 4, 25

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
-from twinloop.studies.calibration.dram import JUMPED, SCREENED, Chains, advance
-from twinloop.studies.calibration.surrogates import Target
+from twinloop.studies.calibration.dram import SCREENED, Chains, advance
+from twinloop.studies.calibration.surrogates import Target, Training
 
 
 def sampled(log_density, size, steps, chains=16, **options):
@@ -50,27 +51,62 @@ def bent(x):
     return -0.5 * (np.square(x[:, [0, 2, 3]]).sum(axis=1) + np.square((x[:, 1] + x[:, 0] ** 2 - 1) / 0.1))
 
 
-def test_a_mixture_follows_a_bent_density_and_keeps_it_exact():
-    samples, state = sampled(bent, 4, 6000, chains=64)
-    assert state.mixture and np.mean(state.stages[2000:] == JUMPED) > 0.2
-    assert samples.mean(axis=0) == pytest.approx(0, abs=0.1)
-    assert np.mean(-2 * bent(samples) < 9.488) == pytest.approx(0.95, abs=0.01)
-    assert np.quantile(samples[:, 0], [0.025, 0.975]) == pytest.approx([-1.96, 1.96], abs=0.08)
-
-
 def unbent(x):
     return np.column_stack([x[:, [0, 2, 3]], (x[:, 1] + x[:, 0] ** 2 - 1) / 0.1])
 
 
-def test_screening_is_exact_even_if_the_surrogate_learns_the_wrong_density():
+def screened(log_density, target, steps, chains):
     def density(points):
-        return bent(points)[:, None]
+        inside = ((points >= target.low) & (points <= target.high)).all(axis=1)
+        return np.where(inside, log_density(points), -np.inf)[:, None]
 
+    size = len(target.low)
+    state = Chains.begin(density, np.zeros((chains, size)), 0.01 * np.eye(size), seed=1).resized(steps)
+    advance(state, density, target=target)
+    assert np.mean(state.stages[steps // 2 :] == SCREENED) > 0.5
+    return state.points[steps // 2 :].reshape(-1, size)
+
+
+def test_screening_is_exact_even_if_the_surrogate_learns_the_wrong_density():
     wrong = np.array([0, 0, 0.4, -0.4])
     target = Target(lambda x: (bent(x + wrong), unbent(x + wrong)), 4, np.full(4, -np.inf), np.full(4, np.inf))
-    state = Chains.begin(density, np.zeros((32, 4)), 0.01 * np.eye(4), seed=1).resized(500)
-    advance(state, density, target=target)
-    assert np.mean(state.stages[150:] == SCREENED) > 0.5
-    samples = unbent(state.points[150:].reshape(-1, 4))
+    samples = unbent(screened(bent, target, 120, 128))
     assert samples.mean(axis=0) == pytest.approx(0, abs=0.06)
     assert samples.std(axis=0) == pytest.approx(1, abs=0.05)
+    assert np.quantile(samples[:, 0], [0.025, 0.975]) == pytest.approx([-1.96, 1.96], abs=0.2)
+
+
+def test_screening_is_exact_against_bounds_and_in_their_corners():
+    low, high = np.array([-0.5, -np.inf, 0, -0.1]), np.array([2.0, np.inf, np.inf, 0.3])
+    samples = unbent(screened(bent, Target(lambda x: (bent(x), unbent(x)), 4, low, high), 120, 128))
+    for column, k in zip(samples.T, (0, 2, 3, 1), strict=True):
+        assert stats.kstest(column, stats.truncnorm(low[k], high[k]).cdf).statistic < 0.03
+
+
+def test_a_ridge_too_thin_to_fly_is_glided_exactly():
+    """Its thickness changes tenfold along it, so a wrong determinant would shift the weight to its ends or middle."""
+
+    def residuals(x):
+        return np.column_stack([x[:, 0], (x[:, 1] + 2 * x[:, 0] ** 2) / 0.003])
+
+    def log_density(x):
+        return -0.5 * np.square(residuals(x)).sum(axis=1)
+
+    target = Target(lambda x: (log_density(x), residuals(x)), 2, np.array([-1, -np.inf]), np.full(2, np.inf))
+    along, across = residuals(screened(log_density, target, 120, 128)).T
+    assert stats.kstest(along, stats.truncnorm(-1, np.inf).cdf).statistic < 0.04
+    assert stats.kstest(across, stats.norm.cdf).statistic < 0.03
+
+
+def test_a_surrogates_gradient_is_that_of_its_density():
+    """A wrong one would leave the chains exact, and only slow."""
+    random = np.random.default_rng(0)
+    training = Training(Target(lambda x: (bent(np.sin(x)), unbent(np.sin(x))), 4, np.full(4, -9), np.full(4, 9)))
+    training.add(points := random.normal(0, 0.5, (400, 4)))
+    for _ in range(2):  # The second has learned in which directions it bends.
+        surrogate = training.fitted(points.mean(axis=0), np.cov(points.T), random)
+    z = random.standard_normal((20, 4))
+    differences = [(surrogate(z + step)[0] - surrogate(z - step)[0]) / 2e-4 for step in 1e-4 * np.eye(4)]
+    assert surrogate(z)[1] == pytest.approx(np.transpose(differences), rel=1e-3, abs=1e-3)
+    columns = [surrogate.linearised(z + step)[0] - surrogate.linearised(z - step)[0] for step in 1e-4 * np.eye(4)]
+    assert surrogate.linearised(z)[1] == pytest.approx(np.stack(columns, axis=1) / 2e-4, rel=1e-3, abs=1e-3)

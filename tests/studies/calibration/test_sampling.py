@@ -218,5 +218,5 @@ def test_chains_start_far_apart_on_a_thin_bent_ridge_and_so_disagree():
     measured = tl.Signal(time, 2 * np.exp(-time) + np.random.default_rng(0).normal(0, 1e-5, 100))
     fit = tl.fit(lambda time, a, b: (a * a + b) * np.exp(-time), tl.Experiment(measured), {"a": (-2, 2), "b": (-5, 5)})
     with pytest.warns(ConvergenceWarning):
-        posterior = tl.sample_posterior(fit, 4000)
+        posterior = tl.sample_posterior(fit, 880)
     assert np.ptp(posterior.interval("a")) > 0.3 and posterior.rhat["a"] > 1.5

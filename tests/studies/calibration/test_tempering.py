@@ -93,26 +93,25 @@ def test_a_ridge_is_sampled_within_its_bounds_and_named_if_it_is_cut(tmp_path):
     assert "right, which the data cannot show" in tl.sample_posterior(fit, 400, free="a").warnings[-1]
     assert "a" in tl.sample_posterior(fit, 8000, chains=16).set_by_bounds
     endless = tl.fit(lambda x, a=1.0, b=1.0: a * b * x, run(0, wave=0.0), ["a", "b"])
-    assert any("Give them bounds" in each for each in tl.sample_posterior(endless, 400).warnings)
+    assert any("Give them bounds" in each for each in tl.sample_posterior(endless, 2000, chains=16).warnings)
 
 
 def test_a_surrogate_reaches_both_ends_of_a_thin_hyperbola():
     """On the ridge a·b = 2 the density of a is 1/a, from 2/9 to 9."""
     data = {"y": tl.Signal(X[::4], 2 * X[::4] + np.random.default_rng(0).normal(0, 0.05, 100))}
     fit = tl.fit(lambda x, a=1.0, b=1.0: a * b * x, data, {"a": (0, 9), "b": (0, 9)})
-    ends = np.array(tl.sample_posterior(fit, 8000, chains=8, surrogate=True).interval("a"))
-    assert np.log(ends * 4.5) / np.log(40.5) == pytest.approx([0.025, 0.975], abs=0.04)
+    shares = np.log(tl.sample_posterior(fit, 6400, chains=32).samples["a"] * 4.5) / np.log(40.5)
+    assert np.quantile(shares, [0.025, 0.975]) == pytest.approx([0.025, 0.975], abs=0.02)
+    assert np.quantile(shares, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.07)
 
 
-@pytest.mark.parametrize("surrogate", [False, True])
-def test_bent_chains_resume_exactly(surrogate, tmp_path):
+def test_bent_chains_resume_exactly(tmp_path):
     def curved(x, a=1.0, b=1.0, c=1.0, d=1.0):
         return (a + b * b) * x + c + d**3
 
     fit, path = tl.fit(curved, run(0, wave=0.3), dict.fromkeys("abcd", (-3, 3))), tmp_path / "chains.h5"
-    state = tl.sample_posterior(fit, 2040, out=path, surrogate=surrogate).state
-    assert state.mixture and bool(state.screen) == surrogate
-    resumed, whole = tl.sample_posterior(fit, 2400, resume=path), tl.sample_posterior(fit, 2400, surrogate=surrogate)
+    assert tl.sample_posterior(fit, 920, chains=16, out=path).state.screen
+    resumed, whole = tl.sample_posterior(fit, 1300, resume=path), tl.sample_posterior(fit, 1300, chains=16)
     assert np.array_equal(resumed.state.points, whole.state.points)
 
 
