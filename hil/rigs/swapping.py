@@ -120,22 +120,33 @@ def replaced_blocks(rig: Rig) -> list[str]:
 def extract(scenario: Scenario, blocks: Iterable[str], cut: Collection[str] = (), within: str = "") -> Scenario:
     """Some blocks on their own, with the wires among them that do not end in `cut`. Paths lose the prefix `within`.
 
-    They stay nested as they were, since that decides what an `Enable`, a `Reset` or a `Trigger` governs.
+    They stay nested as they were, since that decides what an `Enable`, a `Reset` or a `Trigger` governs. A scenario
+    that is taken whole keeps its processes.
     """
     chosen = {path: scenario.blocks[path] for path in blocks}
-    part = _nested({path.removeprefix(within): block for path, block in chosen.items()})
+    left = scenario.blocks.keys() - chosen.keys()
+    processes = [each for each in scenario.processes if not any(path.startswith(each[0]) for path in left)]
+
+    def nested(prefix: str, inside: Mapping[str, Block]) -> Scenario:
+        groups: dict[str, dict[str, Block]] = {}
+        for path, block in inside.items():
+            name, _, rest = path.partition(".")
+            groups.setdefault(name, {})[rest] = block
+        part = Scenario(**{name: x[""] if "" in x else nested(f"{prefix}{name}.", x) for name, x in groups.items()})
+        for function in (function for place, function in processes if place == prefix):
+            part.process(function)
+        # Processes may use these ports, and so may whoever asked for a nested scenario.
+        if any(prefix.startswith(place) for place, _ in processes) or prefix == within != "":
+            for port, (_, paths) in scenario.exposed.items():
+                if port.removesuffix(port.rpartition(".")[2]) == prefix:
+                    part.expose(**{port.removeprefix(prefix): [path.removeprefix(prefix) for path in paths]})
+        return part
+
+    part = nested(within, {path.removeprefix(within): block for path, block in chosen.items()})
     for target, source in scenario.wires.items():
         if target not in cut and owner(target) in chosen and owner(source) in chosen:
             part.connect(source.removeprefix(within), target.removeprefix(within))
     return part
-
-
-def _nested(blocks: Mapping[str, Block]) -> Scenario:
-    groups: dict[str, dict[str, Block]] = {}
-    for path, block in blocks.items():
-        name, _, rest = path.partition(".")
-        groups.setdefault(name, {})[rest] = block
-    return Scenario(**{name: group[""] if "" in group else _nested(group) for name, group in groups.items()})
 
 
 def owner(path: str) -> str:
@@ -274,11 +285,7 @@ class _Swap:
         if block in self.original.blocks:
             self.scenario.add(**{twin: self.original[block]})
         else:
-            model = extract(self.original, members(self.original, block), within=(prefix := f"{block}."))
-            for path, (_, inner) in self.original.exposed.items():
-                if owner(path) == block:
-                    model.expose(**{path.removeprefix(prefix): [each.removeprefix(prefix) for each in inner]})
-            self.scenario.add(**{twin: model})
+            self.scenario.add(**{twin: extract(self.original, members(self.original, block), within=f"{block}.")})
         for port in self._ports(block, Kind.INPUT).values():
             path, target = f"{block}.{port.name}", f"{twin}.{port.name}"
             applied = [f"{GUARD}.{plain_name(each)}_applied" for each in elements(path, port)]

@@ -62,3 +62,34 @@ def test_a_virtual_rigs_plant_and_a_twin_keep_their_conditions():
     run = hil.simulate(loop, 1.0, rig=RIG.replace(twin=True), lockstep=True)
     for path in ("plant.y", "plant_twin.gated.twice.y"):
         np.testing.assert_allclose(run[path].at([0.4, 0.95]), [0.5, 2.0], atol=0.02)
+
+
+def weakening():
+    """A gain of 2, which a process halves at 0.5 s."""
+    plant = tl.Scenario(twice=Gain(gain=2.0)).expose(u="twice.u", y="twice.y")
+
+    @plant.process
+    def wear(env):
+        yield env.timeout(0.5)
+        env["twice.gain"] = 1.0 if env["y"] > 1.0 else 0.0
+
+    return plant
+
+
+def test_a_virtual_rigs_plant_and_a_twin_keep_their_processes():
+    run = hil.simulate(loop_of(Gain(), weakening()), 1.0, rig=RIG.replace(twin=True), lockstep=True)
+    for path in ("plant.y", "plant_twin.twice.y"):
+        np.testing.assert_allclose(run[path].at([0.4, 0.95]), [2.0, 1.0], atol=0.02)
+
+
+def test_a_virtual_rig_runs_the_processes_of_a_scenario_that_is_only_its_plant():
+    truth = tl.Scenario(plant=Gain(gain=2.0))
+
+    @truth.process
+    def wear(env):
+        yield env.timeout(0.5)
+        env["plant.gain"] = 1.0
+
+    with hil.VirtualRig(truth, RIG, lockstep=True) as bench:
+        run = hil.simulate(loop_of(Gain(), Gain()), 1.0, rig=bench)
+    np.testing.assert_allclose(run["plant.y"].at([0.4, 0.95]), [2.0, 1.0], atol=0.02)
