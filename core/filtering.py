@@ -54,11 +54,11 @@ def even_times(start: float, stop: float, period: float) -> Array:
 
 def resampled(time: Array, values: Array, new: Array) -> Array:
     """The values at other times, without the frequencies that those cannot hold."""
-    from scipy.signal import firwin, kaiserord, oaconvolve
-
     grid, even = _on_even_grid(time, values)
     if len(new) < 2 or (ratio := typical_step(new) / (grid[1] - grid[0])) < _SAME_RATE:
         return np.asarray(np.interp(new, time, values))
+    from scipy.signal import firwin, kaiserord, oaconvolve
+
     count, beta = kaiserord(_STOPBAND_DB, (1 - _PASSED) / ratio)
     taps = firwin(count | 1, (1 + _PASSED) / 2 / ratio, window=("kaiser", beta))
     padded = _extended(even, len(taps) // 2, round(3 * ratio))

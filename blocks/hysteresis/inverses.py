@@ -17,6 +17,7 @@ from twinloop.blocks.hysteresis.preisach import (
 )
 from twinloop.blocks.hysteresis.rate_dependent import INPUT, RATE, KernelHysteresis
 from twinloop.blocks.kernels.gaussian import kernel_sum
+from twinloop.blocks.kernels.roots import Bracket, narrowed, next_try
 from twinloop.blocks.kernels.scalars import clip
 from twinloop.errors import ModelError
 from twinloop.fields import Array, Inputs, Memory, Output
@@ -95,18 +96,15 @@ class Inverse(Hysteresis):
         return best, wanted + best_miss
 
     def narrow(self, wanted: float, a: float, miss_a: float, b: float, miss_b: float) -> tuple[float, float]:
-        """Regula falsi with the Anderson–Björck rule: one step on a linear piece, and a few on any other."""
+        """Regula falsi takes one step on a linear piece, and a few on any other."""
+        bracket = Bracket(a, miss_a, b, miss_b)
         for _ in range(_MAX_REFINEMENTS):
-            c = b - miss_b * (b - a) / (miss_b - miss_a)
+            c = next_try(bracket)
             miss_c = self.probe(c) - wanted
-            if abs(miss_c) <= self.tolerance(wanted) or c == b:
+            if abs(miss_c) <= self.tolerance(wanted) or c == bracket.x:
                 return c, wanted + miss_c
-            if (miss_c > 0.0) != (miss_b > 0.0):
-                a, miss_a = b, miss_b
-            else:
-                miss_a *= 1.0 - miss_c / miss_b if abs(miss_c) < 0.9 * abs(miss_b) else 0.5
-            b, miss_b = c, miss_c
-        return b, wanted + miss_b
+            bracket = narrowed(bracket, c, miss_c)
+        return bracket.x, wanted + bracket.value
 
     def tolerance(self, wanted: float) -> float:
         """The miss that counts as rounding."""

@@ -2,9 +2,10 @@
 
 import math
 
+from twinloop.blocks.kernels.roots import Bracket, narrowed, next_try
 from twinloop.blocks.kernels.scalars import clip, sine_of_turns
 from twinloop.blocks.sma.material import Point, Surroundings
-from twinloop.blocks.sma.phase_diagram import MAX_ITERATIONS, Bracket, PhaseDiagram, narrowed, next_try
+from twinloop.blocks.sma.phase_diagram import MAX_ITERATIONS, PhaseDiagram
 from twinloop.fields import Array, Memory, Param, Workspace, added
 
 _TWINNING, _DETWINNING, _REVERTING = range(3)

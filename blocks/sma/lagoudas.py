@@ -2,8 +2,9 @@
 
 import math
 
+from twinloop.blocks.kernels.roots import Bracket, narrowed, next_try
 from twinloop.blocks.sma.material import Point, Surroundings
-from twinloop.blocks.sma.phase_diagram import MAX_ITERATIONS, Bracket, PhaseDiagram, narrowed, next_try
+from twinloop.blocks.sma.phase_diagram import MAX_ITERATIONS, PhaseDiagram
 from twinloop.fields import Array, Derived, Param, added
 
 _TOLERANCE = 1e-10
