@@ -48,7 +48,8 @@ def kinematics():
 
 def loops(until=20.0):
     for feedforward, target in (("exact", "1,000x"), ("blend", "200x")):
-        loop = delta_tracking.build(feedforward)
+        model = feedforward if feedforward == "exact" else delta_tracking.inverse_model(feedforward)
+        loop = delta_tracking.tracking_loop(delta_tracking.TEST_PATH, model)  # With no encoders or lag.
         solvers = {"RK4 at 1 ms": RK4(step=1e-3), "default solver": None}
         runs = {name: lambda s=each, x=loop: tl.simulate(x, until, solver=s, log=[]) for name, each in solvers.items()}
         for name, seconds in best_times(runs).items():

@@ -12,7 +12,7 @@ import numpy as np
 
 import twinloop as tl
 from twinloop import blocks as b
-from twinloop.scenarios import delta_tracking
+from twinloop.scenarios.delta_tracking import TEST_PATH, tracking_loop
 
 MEMBERS = 128
 
@@ -59,7 +59,11 @@ def preisach():
 GAINS = {"pid.kp": np.linspace(0.3, 0.8, MEMBERS)}
 WORKLOADS = {
     "pendulum": lambda: (loop(plant=Pendulum()), 20.0, GAINS),
-    "Delta": lambda: (delta_tracking.build("none"), 1.0, {"robot.payload": np.linspace(0, 0.5, MEMBERS)}),
+    "Delta": lambda: (
+        tracking_loop(TEST_PATH),
+        1.0,
+        {"robot.payload": np.linspace(0, 0.5, MEMBERS)},
+    ),
     "Preisach": lambda: (preisach(), 20.0, GAINS),
     "Kalman filter": lambda: (with_filter(), 20.0, GAINS),
     "dead time": lambda: (

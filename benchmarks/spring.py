@@ -7,14 +7,16 @@ from harness import best_times, pin_to_one_core, report
 pin_to_one_core()
 
 import twinloop as tl
+from twinloop.blocks import SmaSpring
 from twinloop.scenarios import spring_self_sensing as spring
 from twinloop.scenarios.spring_training import PAPER_INPUTS, cycles, train
 
 if __name__ == "__main__":
-    loop = spring.build()
+    loop, helical = spring.build(coil=SmaSpring()), spring.build()
     runs = {
         "everything logged": partial(tl.simulate, loop, spring.UNTIL),
         "force logged": partial(tl.simulate, loop, spring.UNTIL, log=["spring.force"]),
+        "helical, force logged": partial(tl.simulate, helical, spring.UNTIL, log=["spring.force"]),
     }
     for name, seconds in best_times(runs, rounds=200, budget=2.0).items():
         report(f"spring loop, {name}", f"{spring.UNTIL / seconds:,.0f}x real time", "20,000x")

@@ -1,5 +1,9 @@
-"""Three Preisach models learn a synthetic SMA beam from 153 points, and predict its minor loops."""
+"""Three Preisach models learn a synthetic SMA beam from 153 points, and predict its minor loops.
 
+Each is fitted with the same numbers of cells, and a validation record chooses among them. Two other records score it.
+"""
+
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -7,8 +11,9 @@ import numpy as np
 
 import twinloop as tl
 from twinloop.blocks import Noise, Playback, ReversalCurves, SmaBeam
+from twinloop.results.figures import legend, new_figure
 from twinloop.scenarios.job import Job
-from twinloop.studies.hysteresis.plots import plot_densities, plot_loops, plot_residuals
+from twinloop.studies.hysteresis.plots import plot_densities, plot_everett, plot_loops, plot_residuals
 
 CURVES = 16
 COLD, HOT = 20.0, 100.0
@@ -19,6 +24,9 @@ TESTS = {
     "reversal_curves": (20, 82.5, 20, 72.5, 20, 67.5, 20, 62.5, 20, 57.5, 20),
     "minor_loops": (20, 92, 41, 78, 47, 72, 52, 68, 56, 64),
 }
+VALIDATION = (20, 87, 36, 74, 44, 66, 50, 81, 55, 62, 30)
+MODELS = {"table": "preisach", "shirley": "shirley", "ann": "ann"}
+CELLS, QUICK_CELLS = (12, 16, 24, 32, 48), (16, 24, 32)
 PAPER = "ANN best; the table has about 3 times its mean error; Shirley worst"
 NOTE = "The beam is synthetic, and the paper's was a real rig, so only the ranking can be compared."
 
@@ -46,44 +54,61 @@ def falling_branches(run: tl.Run) -> list[tl.Experiment]:
     ]
 
 
-def tested(job: Job, name: str) -> tl.Experiment:
-    """The beam's clean response to one of the tests."""
-    legs = [np.linspace(a, b, round(abs(b - a) / TEST_STEP), endpoint=False) for a, b in pairwise(TESTS[name])]
-    values = np.append(np.concatenate(legs), TESTS[name][-1])
+def swept(job: Job, name: str, turns: Sequence[float], member: int, models: Mapping[str, tl.Block]) -> tl.Run:
+    """The beam, and any models beside it, taken through some turning points."""
+    legs = [np.linspace(a, b, round(abs(b - a) / TEST_STEP), endpoint=False) for a, b in pairwise(turns)]
+    values = np.append(np.concatenate(legs), turns[-1])
     time = PERIOD * np.arange(len(values))
     rig = build().replace(temperature=Playback(time=time, values=values, unit="degC", period=PERIOD))
-    result = job.simulate(rig, time[-1], name)
-    return tl.Experiment.of(
-        result, {"deflection": "beam.deflection"}, inputs={"temperature": "temperature.y"}, name=name
-    )
+    for model, block in models.items():
+        rig.add(**{model: block.replace(period=PERIOD)}).connect("temperature", model)
+    return job.simulate(rig, time[-1], name, member=member)
+
+
+def record_of(run: tl.Run, output: str) -> tl.Experiment:
+    """The noisy "sensor.y" or the true "beam.deflection", against the temperature."""
+    return tl.Experiment.of(run, {"deflection": output}, inputs={"temperature": "temperature.y"})
+
+
+def validated(job: Job, training: Sequence[tl.Experiment]) -> tuple[Mapping[str, tl.Block], dict[str, int]]:
+    """Each model with the number of cells that best predicts the validation record's readings, and that number."""
+    validation = record_of(swept(job, "validation", VALIDATION, 1, {}), "sensor.y")
+    counts, models, cells = QUICK_CELLS if job.quick else CELLS, {}, {}
+    figure, (axes,) = new_figure(title="Error on the validation record, by the number of cells")
+    for (name, model), style in zip(MODELS.items(), ("o-", "x--", "s-"), strict=True):
+        tries = [tl.fit(tl.HysteresisModel(model, cells=count), training, seed=job.seed).block for count in counts]
+        errors = [tl.predict(each, validation).mean_error["deflection"] for each in tries]
+        best = int(np.argmin(errors))
+        models[name], cells[name] = tries[best], counts[best]
+        axes.plot(counts, errors, style, label=name)
+    axes.set(xlabel="cells along each axis", ylabel="mean error [% of travel]", xticks=counts, ylim=(0, None))
+    legend(axes)
+    job.save_plot(figure, "cells")
+    return models, cells
 
 
 def run(job: Job) -> dict[str, Any]:
-    """Fit with the paper's settings, and with the default ones, and score on both tests."""
+    """Choose each model's cells, and score it against the beam's true deflection in both tests."""
     for path in job.params:
         if not path.startswith(("beam.", "sensor.")):
             raise tl.ModelError(f"{path} is fixed by the experiment. Only beam and sensor can be set.")
     job.check_honoured()
     training = falling_branches(job.simulate(build(), UNTIL, "training"))
-    families = {
-        "table": tl.HysteresisModel("preisach", cells=CURVES, smoothing=0),
-        "shirley": tl.HysteresisModel("shirley", cells=12, smoothing=0),
-        "ann": tl.HysteresisModel("ann", cells=CURVES, smoothing=0),
-    }
-    models = {name: tl.fit(family, training, seed=job.seed).block for name, family in families.items()}
-    smoothed = tl.fit(tl.HysteresisModel(), training).block
+    models, cells = validated(job, training)
+    default = tl.fit(tl.HysteresisModel(), training).block
     for name, model in models.items():
         model.save(job.out / f"{name}.h5", overwrite=job.overwrite)
     figures: dict[str, Any] = {}
-    for test, suffix in (("minor_loops", ""), ("reversal_curves", "_reversal_curves")):
-        record = tested(job, test)
+    for member, (test, suffix) in enumerate((("minor_loops", ""), ("reversal_curves", "_reversal_curves")), start=2):
+        record = record_of(swept(job, test, TESTS[test], member, {**models, "default_fit": default}), "beam.deflection")
         loops = {name: tl.predict(model, record) for name, model in models.items()}
         figures[f"mean_error{suffix}"] = {name: each.mean_error["deflection"] for name, each in loops.items()}
         figures[f"max_error{suffix}"] = {name: each.max_error["deflection"] for name, each in loops.items()}
-        figures[f"mean_error{suffix}_default_fit"] = tl.predict(smoothed, record).mean_error["deflection"]
-        job.save_plot(plot_loops(loops), test)
-        job.save_plot(plot_residuals(loops), f"{test}_residuals")
+        figures[f"mean_error{suffix}_default_fit"] = tl.predict(default, record).mean_error["deflection"]
+        job.save_plot(plot_loops(loops, "computed test"), test)
+        job.save_plot(plot_residuals(loops, "computed test"), f"{test}_residuals")
     job.save_plot(plot_densities(models), "densities")
+    job.save_plot(plot_everett(models), "everett")
     ratio = figures["mean_error"]["table"] / figures["mean_error"]["ann"]
     about = {"unit": "percent of travel", "training_points": sum(map(len, training)), "paper": PAPER, "note": NOTE}
-    return figures | {"table_over_ann": ratio} | about
+    return figures | {"table_over_ann": ratio, "cells": cells} | about

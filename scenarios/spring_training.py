@@ -7,23 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import twinloop as tl
-from twinloop.blocks import (
-    Constant,
-    Delay,
-    HeatingTag,
-    Noise,
-    Playback,
-    Product,
-    RecurrentNetwork,
-    ResistanceFilter,
-    SmaSpring,
-    Sum,
-    spring_bench,
-)
+from twinloop.blocks import Constant, Delay, HeatingTag, Noise, Playback, Product, Sum
 from twinloop.blocks.spring.control import CONTROL_PERIOD, MAX_CURRENT, MIN_CURRENT
 from twinloop.blocks.spring.plant import GRAM_FORCE
+from twinloop.scenarios.spring_batch import START_UP, BatchSpring, batch, rest_force, sensed
 
-START_UP = 30.0
+CYCLE_PERIOD, STEP_PERIOD = 2.0, 0.5
+TRAINING_SPRINGS = 2
 RECORDS, SAMPLES = 26, 293
 VALIDATION, TEST = (4, 9, 14, 19), (7, 16, 23)
 FITTED = tuple(number for number in range(RECORDS) if number not in VALIDATION + TEST)
@@ -33,14 +23,19 @@ SENSOR_INPUTS, MODEL_INPUTS, GAINED = (CHANGE, PRELOAD, BASELINE, TAG), (CURRENT
 BEST_INPUTS, RELATIVE_GAIN = ("relative_change.y", "power.y"), "relative_gain.y"
 # The preload and the baseline barely vary, so scaling them by their range would magnify a new spring's offset.
 _OFFSETS_AND_SCALES = {
-    CHANGE: (-0.15, 0.15),
+    CHANGE: (-0.04, 0.04),
     PRELOAD: (200 * GRAM_FORCE, 50 * GRAM_FORCE),
-    BASELINE: (2.55, 0.5),
+    BASELINE: (2.7, 0.5),
     TAG: (0.0, 1.0),
     CURRENT: (0.135, 0.115),
     GAINED: (75 * GRAM_FORCE, 75 * GRAM_FORCE),
 }
 PAPER_INPUTS = {"sensor": SENSOR_INPUTS, "model": MODEL_INPUTS, "recurrent": SENSOR_INPUTS}
+STEP_SENSORS = {  # The family, the inputs and the output. Ratios differ less between springs.
+    "steps": (tl.NetworkModel, SENSOR_INPUTS, GAINED),
+    "power": (tl.NetworkModel, BEST_INPUTS, RELATIVE_GAIN),
+    "best": (tl.RecurrentModel, BEST_INPUTS, RELATIVE_GAIN),
+}
 
 
 class Experiments(NamedTuple):
@@ -55,6 +50,16 @@ class Experiments(NamedTuple):
         columns = [{path: self.runs[number][path].between(begin) for path in (*inputs, output)} for number in numbers]
         return [tl.Experiment.of(each, output, inputs=inputs, period=self.period) for each in columns]
 
+    @property
+    def time(self) -> tl.Array:
+        """Of the samples, from the end of the start-up."""
+        return self.period * np.arange(1.0, SAMPLES + 1)
+
+    @property
+    def load_cell(self) -> tl.Array:
+        """Its readings less the force at rest, in gf, with a row for each run."""
+        return np.array([run[GAINED].at(START_UP + self.time) / GRAM_FORCE for run in self.runs])
+
 
 def full_cycle(random: np.random.Generator) -> tl.Array:
     """Currents that rise to the maximum and fall again."""
@@ -66,23 +71,21 @@ def random_steps(random: np.random.Generator) -> tl.Array:
     return np.repeat(random.uniform(MIN_CURRENT, MAX_CURRENT, SAMPLES), random.integers(10, 81, SAMPLES))[:SAMPLES]
 
 
-def rest_force(coil: tl.Block) -> float:
-    """The force of a spring before it is heated, which is gauged once when it is mounted."""
-    mounted = tl.Scenario(off=Constant(value=0.0), coil=coil).connect("off", "coil.current")
-    return float(tl.simulate(mounted, 0.0, log=[]).final["coil.force"])
+def training_springs(seed: int) -> list[BatchSpring]:
+    """The batch's first two springs in turn, which age from record to record, in a room that varies by a kelvin."""
+    springs, rooms = batch(TRAINING_SPRINGS), np.random.default_rng(seed).uniform(297.65, 298.65, RECORDS)
+    aged = []
+    for number, room in enumerate(rooms):
+        uses, which = divmod(number, TRAINING_SPRINGS)
+        names = ("austenite_resistivity", "martensite_resistivity")
+        worn = {name: getattr(springs[which], name) * (1 + 0.001 * uses) for name in names}
+        aged.append(springs[which].replace(ambient_temperature=room, **worn))
+    return aged
 
 
-def training_springs(seed: int) -> list[SmaSpring]:
-    """Two springs in turn, which age from record to record, in a room that varies by a kelvin."""
-    rooms = np.random.default_rng(seed).uniform(297.65, 298.65, RECORDS)
-    return [
-        SmaSpring(
-            force_factor=(0.98, 1.02)[n % 2],
-            resistance_factor=(1.02, 0.98)[n % 2] * (1 + 0.001 * (n // 2)),
-            ambient_temperature=room,
-        )
-        for n, room in enumerate(rooms)
-    ]
+def unseen_springs(count: int) -> list[BatchSpring]:
+    """The springs of the batch that follow those two."""
+    return batch(TRAINING_SPRINGS + count)[TRAINING_SPRINGS:]
 
 
 def holds(time: Sequence[float], values: Sequence[float], unit: str) -> Playback:
@@ -90,11 +93,9 @@ def holds(time: Sequence[float], values: Sequence[float], unit: str) -> Playback
     return Playback(time=time, values=values, unit=unit, interpolation="previous", period=CONTROL_PERIOD)
 
 
-def _experiment(coil: SmaSpring, time: tl.Array, currents: tl.Array) -> tl.Scenario:
-    bench = tl.Scenario(
+def _experiment(coil: BatchSpring, time: tl.Array, currents: tl.Array) -> tl.Scenario:
+    bench = sensed(coil).add(
         supply=holds([0.0, *time], [MIN_CURRENT, *currents], "A"),
-        spring=spring_bench(coil),
-        filter=ResistanceFilter(),
         applied=Delay(samples=1, initial=MIN_CURRENT, period=CONTROL_PERIOD),
         tag=HeatingTag(),
         preload=Constant(value=rest_force(coil), unit="N", period=CONTROL_PERIOD),
@@ -105,13 +106,13 @@ def _experiment(coil: SmaSpring, time: tl.Array, currents: tl.Array) -> tl.Scena
         power=Product(operations="***", period=CONTROL_PERIOD),
     )
     bench.connect("supply", "spring.current", "applied").connect("applied", "tag", "power.u1", "power.u2")
-    bench.connect("spring.resistance", "filter.reading").connect("spring.force", "cell.u").connect("cell", "gained.u1")
+    bench.connect("spring.force", "cell.u").connect("cell", "gained.u1")
     bench.connect("preload", "gained.u2", "relative_gain.u2").connect("gained", "relative_gain.u1")
     return bench.connect(CHANGE, "relative_change.u1").connect(BASELINE, "relative_change.u2", "power.u3")
 
 
 def collect(
-    coils: Sequence[SmaSpring],
+    coils: Sequence[BatchSpring],
     currents: Callable[[np.random.Generator], tl.Array],
     period: float,
     seed: int,
@@ -128,36 +129,35 @@ def collect(
 
 @functools.lru_cache(maxsize=1)
 def cycles(seed: int) -> Experiments:
-    """The paper's training data: slow full cycles, sampled once a second."""
-    return collect(training_springs(seed), full_cycle, 1.0, seed, first=100)
+    """The paper's training data: slow full cycles, sampled every two seconds."""
+    return collect(training_springs(seed), full_cycle, CYCLE_PERIOD, seed, first=100)
+
+
+def _scalings(inputs: Sequence[str]) -> dict[str, Any]:
+    offsets, scales = np.transpose([_OFFSETS_AND_SCALES[path] for path in inputs])
+    return {"input_scaling": (offsets, scales), "output_scaling": _OFFSETS_AND_SCALES[GAINED]}
 
 
 def train(name: str, data: Experiments, seed: int = 0) -> Any:
     """The paper's "sensor", "model" or "recurrent" network. The test records are left out."""
     inputs = PAPER_INPUTS[name]
     recurrent = functools.partial(tl.RecurrentModel, input_delays=(2, 0, 0, 0), hidden_delays=2, output_delays=1)
-    offsets, scales = np.transpose([_OFFSETS_AND_SCALES[path] for path in inputs])
     family = (recurrent if name == "recurrent" else tl.NetworkModel)(
-        validation=data.records(inputs, VALIDATION),
-        input_scaling=(offsets, scales),
-        output_scaling=_OFFSETS_AND_SCALES[GAINED],
+        validation=data.records(inputs, VALIDATION), **_scalings(inputs)
     )
     return tl.fit(family, data.records(inputs, FITTED), seed=seed).block
 
 
-def mean_squared_error(network: tl.Block, records: Sequence[tl.Experiment]) -> float:
-    """The paper's measure."""
-    (rms,) = tl.predict(network, records).rms.values()
-    return rms**2
+def train_on_steps(name: str, steps: Experiments, seed: int = 0) -> Any:
+    """One of `STEP_SENSORS`. Each has the same records, hidden units, epochs and starts."""
+    kind, inputs, output = STEP_SENSORS[name]
+    fitted, held_out = (steps.records(inputs, numbers, output) for numbers in (FITTED, VALIDATION))
+    family = kind((7,), validation=held_out, epochs=100, starts=3, **(_scalings(inputs) if output == GAINED else {}))
+    return tl.fit(family, fitted, seed=seed).block
 
 
-def train_best(steps: Experiments, seed: int = 0) -> RecurrentNetwork:
-    """A recurrent sensor from ΔR/R₀ and I²·R₀ to ΔF/F₀.
-
-    The power tells it where the force is going before the filter can, and the ratios hardly differ between springs.
-    """
-    fitted, held_out = (steps.records(BEST_INPUTS, numbers, RELATIVE_GAIN) for numbers in (FITTED, VALIDATION))
-    seeds = np.random.default_rng(seed).integers(2**31, size=3).tolist()
-    family = tl.RecurrentModel((7,), validation=held_out, epochs=150, starts=1)
-    tries = (tl.fit(family, fitted, seed=each).block for each in seeds)
-    return min(tries, key=lambda network: mean_squared_error(network, held_out))
+def estimates(network: tl.Block, data: Experiments, inputs: Sequence[str], output: str = GAINED) -> tl.Array:
+    """The gain in force that a network estimates in free run, in gf, with a row for each run."""
+    predicted = [each.predicted for each in tl.predict(network, data.records(inputs, range(len(data.runs)), output))]
+    scales = [run.final[PRELOAD] if output == RELATIVE_GAIN else 1.0 for run in data.runs]
+    return np.array([each * scale / GRAM_FORCE for each, scale in zip(predicted, scales, strict=True)])

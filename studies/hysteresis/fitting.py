@@ -50,7 +50,7 @@ class _Method(NamedTuple):
 
 _METHODS = {
     "preisach": _Method(partial(fit_density, Preisach), 4),
-    "shirley": _Method(partial(fit_density, ShirleyPreisach, cells=12), 4),
+    "shirley": _Method(partial(fit_density, ShirleyPreisach), 4),
     "ann": _Method(fit_neural, 4),
     "kp": _Method(partial(fit_density, KrasnoselskiiPokrovskii), 4),
     "prandtl-ishlinskii": _Method(fit_prandtl, 2),

@@ -1,4 +1,4 @@
-"""Loops, residuals and Preisach densities."""
+"""Loops, residuals, Preisach densities and Everett surfaces."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -53,11 +53,11 @@ def plot_comparison(candidates: Mapping[str, Candidate[Block]], role: str = "hel
 
 
 def plot_loops(by_model: Mapping[str, Predictions], role: str = "held-out") -> Figure:
-    """Output against input for each model, over the measured loops."""
+    """Output against input for each model, over the data's loops."""
     figure, panels = _panels(by_model, f"Loops in free run on {role} data", shared=True)
     for axes, name, loops in panels:
         first, drive = loops[0], _joined(loops, "drive")
-        axes.plot(drive, _joined(loops, "measured"), color="0.78", linewidth=3.0, label="measured")
+        axes.plot(drive, _joined(loops, "measured"), color="0.78", linewidth=3.0, label="data")
         axes.plot(drive, _joined(loops, "predicted"), color=COLOURS[0], linewidth=0.6, label="model")
         axes.set_title(label(f"{name}: {loops.rms[first.output]:.3g} rms", first.unit), fontsize=11, y=1.0)
     figure.axes[0].legend(frameon=False)
@@ -75,7 +75,27 @@ def plot_residuals(by_model: Mapping[str, Predictions], role: str = "held-out") 
         axes.plot(shown.time, shown.values, color=COLOURS[0], linewidth=0.8)
         axes.set_title(label(f"{name}: at most {loops.max_error[first.output]:.3g}", first.unit), fontsize=11, y=1.0)
     figure.supxlabel("sample")
-    figure.supylabel(label("measured − model", first.unit))
+    figure.supylabel(label("data − model", first.unit))
+    return figure
+
+
+def _everett(block: Any) -> tuple[Array, Array]:
+    """The levels of a model's grid, and its Everett table."""
+    table = sampled_table(block) if isinstance(block, NeuralPreisach) else block.table
+    return np.linspace(*drive_range(block.lower, block.upper, block.effects), len(table)), table
+
+
+def plot_everett(models: Mapping[str, Any]) -> Figure:
+    """The Everett surface of each model of the Preisach family: the output's drop as the input falls from α to β."""
+    figure, panels = new_figure(1, len(models), title="Everett surfaces", subplot_kw={"projection": "3d"})
+    for axes, (name, block) in zip(panels, models.items(), strict=True):
+        levels, table = _everett(block)
+        i, j = np.tril_indices(len(table))
+        axes.plot_trisurf(levels[j], levels[i], table[i, j], cmap="viridis", linewidth=0, antialiased=False)
+        axes.set(title=literal(name), xlabel=label("β", block.input_unit), ylabel=label("α", block.input_unit))
+        axes.set_zlabel(label("drop", block.output_unit))
+        axes.locator_params(nbins=4)
+        axes.set_box_aspect(None, zoom=0.75)
     return figure
 
 
@@ -83,8 +103,7 @@ def plot_densities(models: Mapping[str, Any]) -> Figure:
     """The density of each model of the Preisach family. The reversible part, on the diagonal, is left out."""
     figure, panels = _panels(models, "Preisach densities", shared=False)
     for axes, name, block in panels:
-        table = sampled_table(block) if isinstance(block, NeuralPreisach) else block.table
-        levels = np.linspace(*drive_range(block.lower, block.upper, block.effects), len(table))
+        levels, table = _everett(block)
         density = np.tril(cell_weights(table), -1) / (levels[1] - levels[0]) ** 2
         peak = np.abs(density).max() or 1.0
         shown = np.where(np.tri(len(density), k=-1), density, np.nan)
