@@ -1,6 +1,6 @@
 """A PI loop makes an SMA bending actuator follow steps and a sine."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +24,36 @@ LABELS = {
 }
 
 
-def reference_deg(time: tl.Array) -> tl.Array:
+class Reference(NamedTuple):
     """Rising and falling steps, then a sine that starts from the last of them."""
-    holds = np.take(HOLDS_DEG, (time / HOLD_TIME).astype(int), mode="clip")
-    swing = SINE_AMPLITUDE_DEG * (1.0 - np.cos(2.0 * np.pi * SINE_FREQUENCY * (time - SINE_BEGIN)))
-    return np.where(time >= SINE_BEGIN, holds + swing, holds)
+
+    holds_deg: tuple[float, ...]
+    hold_time: float
+    sine_frequency: float
+    sine_amplitude_deg: float
+    until: float
+
+    def samples(self) -> tl.Array:
+        """The time of each."""
+        return np.arange(round(self.until / PERIOD) + 1) / round(1.0 / PERIOD)
+
+    def angle_deg(self, time: tl.Array) -> tl.Array:
+        """The wanted angle."""
+        holds = np.take(self.holds_deg, (time / self.hold_time).astype(int), mode="clip")
+        return np.asarray(holds + self.sine_amplitude_deg * (1.0 - np.cos(self._phase(time))))
+
+    def rate_deg(self, time: tl.Array) -> tl.Array:
+        """Its change in a second, apart from the steps."""
+        return 2.0 * np.pi * self.sine_frequency * self.sine_amplitude_deg * np.sin(self._phase(time))
+
+    def _phase(self, time: tl.Array) -> tl.Array:
+        return 2.0 * np.pi * self.sine_frequency * np.maximum(time - self.hold_time * len(self.holds_deg), 0.0)
+
+
+REFERENCE = Reference(HOLDS_DEG, HOLD_TIME, SINE_FREQUENCY, SINE_AMPLITUDE_DEG, UNTIL)
+TRAINING = Reference((33.0, 51.0, 40.0), hold_time=4.0, sine_frequency=0.125, sine_amplitude_deg=-8.0, until=20.0)
+"""Controllers that are compared on `REFERENCE` are tuned on this one."""
+reference_deg = REFERENCE.angle_deg
 
 
 def scored(time: tl.Array) -> NDArray[np.bool_]:
@@ -36,12 +61,12 @@ def scored(time: tl.Array) -> NDArray[np.bool_]:
     return (time >= SINE_BEGIN) | (time % HOLD_TIME >= HOLD_TIME - 1.0)
 
 
-def build() -> tl.Scenario:
+def build(reference: Reference = REFERENCE) -> tl.Scenario:
     """The loop. Any block with a `voltage` input and an `angle` output can replace `arm`."""
-    time = np.arange(round(UNTIL / PERIOD) + 1) / round(1.0 / PERIOD)
+    time = reference.samples()
     loop = tl.Scenario(
         reference=Playback(
-            time=time, values=np.radians(reference_deg(time)), unit="rad", interpolation="previous", period=PERIOD
+            time=time, values=np.radians(reference.angle_deg(time)), unit="rad", interpolation="previous", period=PERIOD
         ),
         # The angle stalls while the wire crosses its hysteresis. With kp/ki under about 1 s, the integral winds up
         # meanwhile, and the loop hunts.

@@ -24,7 +24,7 @@ def staircase(holds: Sequence[float], unit: str) -> Playback:
 def figures(result: tl.Run, path: str, unit: str, wires: Sequence[str]) -> dict[str, Any]:
     """How the signal at `path` followed `reference`, and what that asked of the wires.
 
-    The rms error is over the last two seconds of each hold, and None if the run ended before any. The overshoot is
+    `rms_error` is over the last two seconds of each hold, and None if the run ended before any. The overshoot is
     the furthest that the signal passed the reference, in the direction of its latest step.
     """
     signal = result[path].to(unit)
@@ -35,6 +35,7 @@ def figures(result: tl.Run, path: str, unit: str, wires: Sequence[str]) -> dict[
     latest = np.maximum.accumulate(np.where(steps != 0, np.arange(len(steps)), 0))
     return {
         f"rms_error_{unit}": float(np.sqrt(np.mean(settled**2))) if len(settled) else None,
+        f"whole_run_rms_{unit}": float(np.sqrt(np.mean(error**2))),
         f"overshoot_{unit}": float(np.max(error * np.sign(steps[latest]), initial=0.0)),
         "peak_temperature_K": max(float(result[f"{wire}.temperature"].values.max()) for wire in wires),
         "peak_force_N": max(float(result[f"{wire}.force"].values.max()) for wire in wires),

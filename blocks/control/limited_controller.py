@@ -5,14 +5,14 @@ import math
 from twinloop.block import Block
 from twinloop.blocks.kernels.algebra import dot
 from twinloop.blocks.kernels.scalars import check_limits, clip
-from twinloop.fields import Array, Input, Memory, Option, Output, Param, Workspace
+from twinloop.fields import Array, Input, Memory, Option, Output, Param, Workspace, added
 
 
 class LimitedController(Block):
-    """command = clip(v), v = C·x + D·e, and x ← A·x + B·e + tracking·(command − v), with e = setpoint − measurement.
+    """command = clip(v), v = C·x + D·e + feedforward, and x ← A·x + B·e + tracking·(command − v).
 
-    x = 0 at t = 0. The matrices are for its period, as plain numbers from `input_unit` to `unit`. While the command is
-    limited, x follows A − tracking·C, which should be stable.
+    e = setpoint − measurement, and x = 0 at t = 0. The matrices are for its period, as plain numbers from `input_unit`
+    to `unit`. While the command is limited, x follows A − tracking·C, which should be stable.
     """
 
     A: Param[Array] = Param(shape=("n", "n"))
@@ -26,6 +26,7 @@ class LimitedController(Block):
     unit: Option[str] = Option("", doc="unit of the command; left out, that of a limit or of the port it feeds")
     measurement: float = Input("{input_unit}")
     setpoint: float = Input("{input_unit}")
+    feedforward: float = added(Input("{unit}", default=0.0))
     command: float = Output("{unit}")
     x: Array = Memory(0.0, shape="n")
     following: Array = Workspace(shape="n")
@@ -35,7 +36,7 @@ class LimitedController(Block):
 
     def wanted(self) -> float:
         """v."""
-        return dot(self.C, self.x) + self.D * (self.setpoint - self.measurement)
+        return dot(self.C, self.x) + self.D * (self.setpoint - self.measurement) + self.feedforward
 
     def output(self, t: float) -> None:
         self.command = clip(self.wanted(), self.lower, self.upper)

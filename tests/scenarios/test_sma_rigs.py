@@ -30,3 +30,6 @@ def test_overshoot_counts_only_passing_the_reference_in_the_direction_of_its_ste
     figures = staircases.figures(tl.simulate(rig, 19.0), "slider.y", "mm", ["wire"])
     assert figures["overshoot_mm"] == pytest.approx(0.75)
     assert figures["rms_error_mm"] == pytest.approx(0.0, abs=1e-12)
+    # A second in which the error goes straight from a to b adds (a² + ab + b²)/3.
+    squares = sum(a * a + a * b + b * b for a, b in [(-5, 0.5), (0.5, 0), (4, -0.75), (-0.75, 0)]) / 3
+    assert figures["whole_run_rms_mm"] == pytest.approx((squares / 19) ** 0.5, rel=0.01)
