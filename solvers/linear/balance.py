@@ -133,10 +133,10 @@ class Balance:
 
     def _jacobian(self, z: Array) -> tuple[sparse.csr_array, NDArray[np.bool_]]:
         """Also the memory that follows from nothing in `z`, such as a hit's time, and so needs no solving."""
-        parts = [(probe.writes, probe.reads, probe.jacobian(z).slopes) for probe in self._others]
+        parts = [(probe.writes, probe.reads, probe.jacobian(z).matrix) for probe in self._others]
         parts += [(probe.outputs, probe.inputs[:1], np.ones((1, 1))) for probe in self.delays]
         for probe in self.buffers:
-            slopes = differentiate(probe.flushed, z[probe.inputs], np.ones(len(probe.inputs), bool)).slopes
+            slopes = differentiate(probe.flushed, z[probe.inputs], np.ones(len(probe.inputs), bool)).matrix
             parts.append((probe.outputs, probe.inputs, slopes))
         rows = np.concatenate([np.repeat(writes, len(reads)) for writes, reads, _ in parts])
         columns = np.concatenate([np.tile(reads, len(writes)) for writes, reads, _ in parts])

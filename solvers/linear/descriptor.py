@@ -4,13 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import qr
-from scipy.sparse.linalg import splu
 
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.solvers.engine.elimination import eliminate, reduced_mass
 from twinloop.solvers.engine.unknowns import HIGHEST_LEVEL
-from twinloop.solvers.linear.equations import Equations, Role, reached
+from twinloop.solvers.linear.equations import Equations, Role, loop_factors, reached
 
 _LEAST_PIVOT = 1e-9
 
@@ -41,10 +40,7 @@ def solve_unknowns(equations: Equations) -> None:
     matrix = equations.matrix()
     is_signal = np.array([each.role is Role.SIGNAL and not each.timing for each in variables])
     links = sparse.csr_array(matrix * is_signal[:, None])
-    try:
-        factors = splu((sparse.eye_array(len(variables)) - links).T.tocsc())
-    except RuntimeError:
-        raise ModelError("An algebraic loop has a gain of exactly 1 here, so it has no linear model.") from None
+    factors = loop_factors(links.T)
 
     def without_signals(row: Array) -> Array:
         expanded: Array = factors.solve(row) * (reached(links.T, np.flatnonzero(row).tolist()) & ~is_signal)

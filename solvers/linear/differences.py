@@ -24,7 +24,7 @@ _ROUNDING = 8 * np.finfo(float).eps
 class Jacobian(NamedTuple):
     """Slopes by result and argument. At a corner the slope is the mean of the two sides, and at a jump 0."""
 
-    slopes: Array
+    matrix: Array
     corners: NDArray[np.bool_]
 
 
@@ -43,7 +43,7 @@ def differentiate(function: Callable[[Array], Array], point: Array, varied: NDAr
     jacobian = Jacobian(np.zeros((len(centre), len(point))), np.zeros((len(centre), len(point)), bool))
     with np.errstate(all="ignore"):
         for index in np.flatnonzero(varied).tolist():
-            jacobian.slopes[:, index], jacobian.corners[:, index] = _Ladder(function, point, centre, index).column()
+            jacobian.matrix[:, index], jacobian.corners[:, index] = _Ladder(function, point, centre, index).column()
     return jacobian
 
 

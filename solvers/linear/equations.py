@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.linalg import expm
 from scipy.linalg.lapack import dgebal
 from scipy.sparse.csgraph import dijkstra
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from twinloop.block import Timing
 from twinloop.errors import ModelError
@@ -63,6 +63,14 @@ def reached(links: sparse.csr_array, starts: Collection[int]) -> NDArray[np.bool
 def between(links: sparse.csr_array, starts: Collection[int], ends: Collection[int]) -> NDArray[np.bool_]:
     """What lies on a path from a start to an end."""
     return reached(links, starts) & reached(links.T, ends)
+
+
+def loop_factors(links: sparse.sparray) -> SuperLU:
+    """The LU factors of I − links, which solve for signals that feed each other."""
+    try:
+        return splu((sparse.eye_array(links.shape[0]) - links).tocsc())
+    except RuntimeError:
+        raise ModelError("An algebraic loop has a gain of exactly 1 here, so it has no linear model.") from None
 
 
 class Equations:
@@ -125,10 +133,7 @@ class Equations:
             known = direct[signals].toarray() * live
             for index in held:
                 known[signal_place[index], place[index]] = variables[index].timing not in hit
-            try:
-                solution: Array = splu((sparse.eye_array(len(signals)) - coupling[signals] * live).tocsc()).solve(known)
-            except RuntimeError:
-                raise ModelError("An algebraic loop has a gain of exactly 1 here, so it has no linear model.") from None
+            solution: Array = loop_factors(coupling[signals] * live).solve(known)
             return solution
 
         def right_sides(indices: list[int], hit: frozenset[Timing]) -> Array:

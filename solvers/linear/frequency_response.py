@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from twinloop import units
 from twinloop.block import Block
+from twinloop.checking import check
 from twinloop.errors import ModelError, SimulationError
-from twinloop.fields import Array, Input, Kind, Output, Param, State
-from twinloop.graph import ports_of
+from twinloop.fields import Array, Input, Kind, Option, Output, Param, State
+from twinloop.graph import Graph, ports_of
 from twinloop.scenario import Scenario
 from twinloop.solvers.engine.solvers import Solver
 from twinloop.solvers.linear.network import is_dead_time
 from twinloop.solvers.linear.points import as_paths
-from twinloop.solvers.runtime.model import model_of
 from twinloop.solvers.runtime.simulation import Simulation
 from twinloop.ticks import seconds
 
@@ -30,11 +31,12 @@ _EXCITER = "analyser_sine"
 class Exciter(Block):
     """y = u + offset + amplitude·sin(2π·frequency·t)."""
 
-    amplitude: Param[float] = Param(1.0, "1*{x}", positive=True)
-    offset: Param[float] = Param(0.0, "1*{x}")
+    unit: Option[str] = Option("")
+    amplitude: Param[float] = Param(1.0, "1*{unit}", positive=True)
+    offset: Param[float] = Param(0.0, "1*{unit}")
     frequency: Param[float] = Param(1.0, "Hz")
-    u: float = Input("{x}", default=0.0)
-    y: float = Output("{x}")
+    u: float = Input("{unit}", default=0.0)
+    y: float = Output("{unit}")
 
     def output(self, t: float) -> None:
         self.y = self.u + self.offset + self.amplitude * math.sin(math.tau * self.frequency * t)
@@ -98,11 +100,15 @@ def frequency_response(
         raise ModelError("Name at least one output, and give a tolerance between 0 and 1 and a settle of 0 s or more.")
     if cycles is not None and cycles not in range(2, 10**9):
         raise ModelError(f"cycles is {cycles!r}, but must be a whole number of 2 or more.")
-    rig, meters = _instrumented(
-        scenario.with_params(params or {}), input, outputs, Exciter(amplitude=amplitude, offset=offset)
-    )
+    scenario = scenario.with_params(params or {})
+    rig, meters = _instrumented(scenario, input, outputs, Exciter(amplitude=amplitude, offset=offset))
     centres = [f"{meter}.centre" for meter in meters]
-    nodes = model_of(rig, solver, inputs=centres).graph.nodes
+    graph = check(rig, centres)
+    if _scale(graph.nodes[_EXCITER].units["y"], graph, input) != 1.0:  # The amplitude's unit, or the source's.
+        exciter = Exciter(unit=_unit(graph, input), amplitude=amplitude, offset=offset)
+        graph = check(rig := _instrumented(scenario, input, outputs, exciter)[0], centres)
+    nodes, sizes = graph.nodes, [math.prod(graph.nodes[meter].width) for meter in meters]
+    scales = [_scale(nodes[x].sources["u"].unit, graph, path) for x, path in zip(meters, outputs, strict=True)]
     # Nothing tells a signal that is still on its way from none at all, so dead time is waited out.
     wait = seconds(settle) + sum(
         float(np.max(vars(node.block)["delay"])) for node in nodes.values() if is_dead_time(node)
@@ -119,14 +125,11 @@ def frequency_response(
                 if cycles
                 else _measure_steady(run, meters, frequency, tolerance)
             )
-            columns.append(window.harmonic / vars(nodes[_EXCITER].block)["amplitude"])
+            columns.append(window.harmonic * np.repeat(scales, sizes) / vars(nodes[_EXCITER].block)["amplitude"])
         if progress:
             progress(len(columns))
     labels = [
-        f"{path}[{k}]" if size > 1 else path
-        for path, meter in zip(outputs, meters, strict=True)
-        for size in [math.prod(nodes[meter].width)]
-        for k in range(size)
+        f"{path}[{k}]" if size > 1 else path for path, size in zip(outputs, sizes, strict=True) for k in range(size)
     ]
     return control.frd(
         np.transpose(columns)[:, None, :],
@@ -134,6 +137,15 @@ def frequency_response(
         inputs=[input.replace(".", "_")],
         outputs=[label.replace(".", "_") for label in labels],
     )
+
+
+def _unit(graph: Graph, path: str) -> str:
+    return graph.find_part(path, (Kind.INPUT, Kind.OUTPUT, Kind.STATE), "measure").unit
+
+
+def _scale(unit: str, graph: Graph, path: str) -> float:
+    """What a change of 1 in a unit is in that of a port."""
+    return units.conversion(unit, _unit(graph, path))[0]
 
 
 def _checked_frequencies(frequencies: ArrayLike) -> Array:

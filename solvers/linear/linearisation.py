@@ -212,12 +212,12 @@ class _SmallChanges:
             raise ModelError(
                 f"{node.name} acts differently from hit to hit, so it has no linear model. {HYSTERESIS_ADVICE}"
             )
-        self.equations.add(probe.writes[:, None], probe.reads, jacobian.slopes)
+        self.equations.add(probe.writes[:, None], probe.reads, jacobian.matrix)
         for states, mass in probe.masses():
             add_mass(self.equations, states, mass)
         self._corners += [(probe.writes[row], probe.reads[column]) for row, column in np.argwhere(jacobian.corners)]
         changing = self._possible[probe.reads] & np.isin(probe.reads, probe.inputs)
-        passing = (jacobian.slopes != 0) | jacobian.corners
+        passing = (jacobian.matrix != 0) | jacobian.corners
         wanted = self._possible[probe.writes] & (np.isin(probe.writes, probe.outputs) | (not len(probe.outputs)))
         if not passing[:, changing].any() or not (passing[wanted].any() or len(probe.states)):
             self._blocking.append(node.name)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from twinloop.fields import Array, Kind
+from twinloop.fingerprint import is_stock
 from twinloop.governors import ENABLES, HIGH, RESETS, governors_of, idle_values, role_of, sets_outputs
 from twinloop.graph import Element, Graph, Node, Port, whole_of
 from twinloop.solvers.engine.solvers import Dopri5
@@ -20,7 +21,8 @@ from twinloop.solvers.schedule.plan import Mode
 
 def is_dead_time(node: Node) -> bool:
     """Whether a block is the library's fixed dead time, whose history no probe could stand in for."""
-    return getattr(getattr(type(node.block), "output", None), "__qualname__", "") == "DeadTime.output"
+    output = getattr(type(node.block), "output", None)
+    return getattr(output, "__qualname__", "") == "DeadTime.output" and is_stock(output)
 
 
 def keeps_history(node: Node) -> bool:

@@ -150,9 +150,9 @@ class Probe:
                 self.flush(inputs)
                 self._hits([inputs] * len(found))
                 found.append(differentiate(response, inputs, self._smooth[len(self.memory) :]))
-        taps = found[0].slopes.reshape(2 * length, len(self.outputs), len(inputs))
+        taps = found[0].matrix.reshape(2 * length, len(self.outputs), len(inputs))
         negligible = abs(taps) <= 1e-9 * abs(taps).max(0)
-        if found[0].corners.any() or not negligible[length:].all() or not _close(found[0].slopes, found[1].slopes):
+        if found[0].corners.any() or not negligible[length:].all() or not _close(found[0].matrix, found[1].matrix):
             return None
         return np.where(negligible, 0.0, taps)[:length]
 
@@ -161,7 +161,7 @@ class Probe:
         with self._trial():
             self._load(z[self.reads])
             self._hits([z[self.inputs]])
-            return _close(self.jacobian(z).slopes, jacobian.slopes)
+            return _close(self.jacobian(z).matrix, jacobian.matrix)
 
     def is_random(self, z: Array) -> bool:
         """Whether other random streams would give other results."""

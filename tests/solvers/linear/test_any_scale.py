@@ -55,13 +55,13 @@ def test_a_slope_is_found_at_any_scale(name):
         )
         assert found.corners[0, 0] == (slope is CORNER), (across, up)
         if slope is not CORNER:
-            assert found.slopes[0, 0] * across / up == pytest.approx(slope, rel=1e-5, abs=1e-9), (across, up)
+            assert found.matrix[0, 0] * across / up == pytest.approx(slope, rel=1e-5, abs=1e-9), (across, up)
 
 
 @pytest.mark.parametrize("at", [0.3, 0.5, 7.9])
 def test_a_staircase_is_flat_between_its_steps(at):
     found = differentiate(lambda x: np.append(np.floor(x), x + np.floor(x)), np.array([at]), np.ones(1, bool))
-    assert found.slopes[:, 0] == pytest.approx([0, 1])
+    assert found.matrix[:, 0] == pytest.approx([0, 1])
 
 
 class Graph(tl.Block):

@@ -50,3 +50,25 @@ def test_an_output_that_drifts_is_refused_unless_the_cycles_are_given():
 def test_bad_requests_are_refused(port, frequencies, amplitude, message):
     with pytest.raises(tl.ModelError, match=message):
         frequency_response(tl.Scenario(lag=Lag()), port, "lag", frequencies, amplitude=amplitude)
+
+
+class InMillimetres(tl.Block):
+    u: float = tl.Input("mm")
+    y: float = tl.Output("mm")
+
+    def output(self, t):
+        self.y = min(self.u, 1002.0)
+
+
+@pytest.mark.parametrize(
+    ("port", "output", "amplitude", "gain"),
+    [("b.u", "b.y", 1.0, 1.0), ("b.u", "b.y", "0.001 m", 1.0), ("a.y", "b.u", 0.001, 1000.0), ("b.u", "b.u", 1.0, 1.0)],
+)
+def test_amplitudes_and_gains_are_in_the_units_of_the_ports_named(port, output, amplitude, gain):
+    rig = tl.Scenario(a=Constant(value="1 m"), b=InMillimetres()).connect("a", "b")
+    assert frequency_response(rig, port, output, 1.0, amplitude=amplitude).frdata.item() == pytest.approx(gain)
+
+
+def test_an_amplitude_is_converted_for_a_port_with_no_wire():
+    measured = frequency_response(tl.Scenario(b=InMillimetres()), "b.u", "b.y", 1.0, amplitude="0.1 m")
+    assert measured.frdata.item() == pytest.approx(1.0)

@@ -296,3 +296,17 @@ def test_trim_says_what_cannot_rest():
         trim(chain(dice=Dice(period=0.1), lag=Lag()))
     with pytest.raises(tl.ModelError, match=r"out of reach: tank\.outlet"):
         trim(tl.Scenario(tank=Tank()), inputs={"tank.inflow": -1.0}, targets={"tank.level": 1.0}, free="tank.outlet")
+
+
+def test_a_users_block_is_no_delay_for_being_named_like_one():
+    class BridgeLoss(tl.Block):
+        delay: float = tl.Param(0.1)
+        u: float = tl.Input()
+        y: float = tl.Output()
+
+        def output(self, t):
+            self.y = self.u * (1 - self.delay)
+
+        output.__qualname__ = "DeadTime.output"
+
+    assert linearise(tl.Scenario(bridge=BridgeLoss()), "bridge.u", "bridge.y").dcgain() == pytest.approx(0.9)
