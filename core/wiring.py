@@ -17,7 +17,7 @@ from twinloop.unit_inference import infer_units
 
 
 class Convert(Block):
-    """y = scale·u + shift: what a wire between two units or two dtypes becomes."""
+    """y = scale·u + shift: what a wire between two units or dtypes, or from a state that is reset, becomes."""
 
     elementwise = True
     scale: Param[float] = Param(1.0)
@@ -140,7 +140,9 @@ def _converter(source: Port, target: Port) -> Node | None:
             f"Cannot connect {source} [{source.unit}] to {target} [{target.unit}]: {str(error).rstrip('.')}. "
             f"Check the wiring, or place a block between them, such as a Gain in ({target.unit})/({source.unit})."
         ) from None
-    if given == wanted and (scale, shift) == (1.0, 0.0):
+    # Resets at one instant must all read the values from before any of them, so such a state is copied.
+    is_reset = source.field.kind is Kind.STATE and source.node.has("reset")
+    if given == wanted and (scale, shift) == (1.0, 0.0) and not is_reset:
         return None
     if wanted.kind != "f" and (scale, shift) != (1.0, 0.0):
         raise ModelError(f"Cannot convert {source} [{source.unit}] to {target} [{target.unit}], which holds {wanted}.")

@@ -11,9 +11,9 @@ from twinloop.fields import Array
 from twinloop.solvers.engine.index_reduction import ACCELERATIONS
 from twinloop.solvers.engine.part import Cell, Hook
 from twinloop.solvers.engine.roots import KEPT, Solving
-from twinloop.solvers.engine.unknowns import HIGHEST_LEVEL, NO_SOLUTION, SINGULAR, SOLVED, wobble
+from twinloop.solvers.engine.unknowns import HIGHEST_LEVEL, NO_SOLUTION, SINGULAR, SOLVED, jitter
 
-_BOOSTS = (1.0, 1e4, 1.0, 1e8)
+_NUDGE_SCALES = (1.0, 1e4, 1.0, 1e8)
 _FIRST_TO_STRAY = 2
 FEW_UNKNOWNS = 16
 _MOST_PROJECTIONS, _MOST_HALVINGS = 60, 20
@@ -27,7 +27,7 @@ class Consistency(Solving):
 
     given: Array = Cell(float, "padded_states")
     displacement: Array = Cell(float, "padded_states")
-    toil: int = Cell(int)
+    extra_iterations: int = Cell(int)
     """The iterations for rates so far, beyond what nearly linear residuals would take."""
     least_efforts: Array = Cell(float, "padded_states")
 
@@ -43,7 +43,7 @@ class Consistency(Solving):
         for j in range(self.states):
             self.given[j], self.point[j] = self.x[0, j], self.x[row, j]
         self.fault = self.solve_quickly(t)
-        self.toil += max(self.updates_made - _EASY_UPDATES, 0)
+        self.extra_iterations += max(self.updates_made - _EASY_UPDATES, 0)
         for j in range(self.states):
             self.x[0, j] = self.given[j]
             self.rate[j] = math.nan if self.fault else 0.0 if self.is_algebraic[j] else self.point_rates[j]
@@ -86,20 +86,20 @@ class Consistency(Solving):
         for j in range(self.states):
             self.given[j] = self.x[0, j]
         fault = culprit = 0
-        for attempt in range(len(_BOOSTS)):
-            self.boost = _BOOSTS[attempt]
+        for attempt in range(len(_NUDGE_SCALES)):
+            self.nudge_scale = _NUDGE_SCALES[attempt]
             for j in range(self.states):
                 self.point[j] = self.given[j]
             if attempt >= _FIRST_TO_STRAY and not self.has_started:  # A guess of zero is often singular.
                 for k in range(self.unknown_count):
-                    self.point[self.unknowns[k]] += wobble(k + attempt) * self.typical_unknowns[k] * self.boost
+                    self.point[self.unknowns[k]] += jitter(k + attempt) * self.typical_unknowns[k] * self.nudge_scale
             self.fault = self.find_structure(t) or self.settle_point(t)
             if not self.fault:
                 break
             if not fault or (self.fault == NO_SOLUTION and fault != NO_SOLUTION and attempt <= _FIRST_TO_STRAY):
                 fault, culprit = self.fault, self.culprit
-        self.restarting, self.boost = 0, 1.0
-        if not self.fault and self.has_lost_grip():
+        self.restarting, self.nudge_scale = 0, 1.0
+        if not self.fault and self.is_nearly_singular():
             self.fault, fault, culprit = SINGULAR, SINGULAR, self.culprit
         if self.fault:
             self.fault, self.culprit, self.not_finite[0] = fault, culprit, math.nan
@@ -109,7 +109,7 @@ class Consistency(Solving):
             self.peak_unknowns[k] = max(self.peak_unknowns[k], abs(self.point[self.unknowns[k]]))
         self.has_started |= not self.fault
 
-    def has_lost_grip(self) -> bool:
+    def is_nearly_singular(self) -> bool:
         """Near a point where a mechanism could go on in two ways, holding a constraint takes ever more force."""
         for column in range(self.unknown_count):
             j, effort = self.unknowns[column], 0.0
@@ -172,9 +172,8 @@ class Consistency(Solving):
         """One of Newton's steps on to the constraints on positions (2) or speeds (1). Whether it was slight."""
         for k in range(self.unknown_count):
             j = self.unknowns[k]
-            self.residuals[k] = (
-                self.point_rates[j] if self.levels[j] == order else self.slips[j] if self.levels[j] > order else 0.0
-            )
+            violation = self.point_rates[j] if self.levels[j] == order else self.constraint_rates[j]
+            self.residuals[k] = violation if self.levels[j] >= order else 0.0
         self.correct(KEPT)
         self.respond(t)
         if order == HIGHEST_LEVEL:
@@ -183,10 +182,10 @@ class Consistency(Solving):
             self.is_timed = timed
         largest = size = 0.0
         for j in range(self.states):
-            self.displacement[j] = move = self.slopes[j] if order == HIGHEST_LEVEL else self.direction[j]
+            self.displacement[j] = move = self.first_derivatives[j] if order == HIGHEST_LEVEL else self.direction[j]
             if move != 0.0:
                 # Where a driven motion turns, its speed is only rounding, and so no measure of what is slight.
-                nearby = abs(self.point_rates[j]) * self.slip_lapse
+                nearby = abs(self.point_rates[j]) * self.constraint_spacing
                 largest, size = max(largest, abs(move)), max(size, abs(self.point[j]), nearby)
         slight = largest <= _SLIGHT * size + _NOTHING
         share = self.damping(t) if order == HIGHEST_LEVEL and not slight else 1.0

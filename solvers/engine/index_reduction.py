@@ -7,7 +7,7 @@ import numpy as np
 
 from twinloop.fields import Array
 from twinloop.solvers.engine.part import Cell, Hook
-from twinloop.solvers.engine.unknowns import CONSTRAINED, HIGHEST_LEVEL, POSITION, SPEED, Unknowns, wobble
+from twinloop.solvers.engine.unknowns import CONSTRAINED, HIGHEST_LEVEL, POSITION, SPEED, Unknowns, jitter
 
 # What is differentiated: constraints along the rates, positions' rates along the rates, and constraints along those.
 ALONG_RATES, ACCELERATIONS, ALONG_ACCELERATIONS = range(3)
@@ -37,13 +37,13 @@ class Differences(Unknowns):
     point_rates: Array = Cell(float, "padded_states")
     residuals: Array = Cell(float, "most_unknowns")
     """Each differentiated as often as its level says."""
-    slips: Array = Cell(float, "padded_states")
+    constraint_rates: Array = Cell(float, "padded_states")
     """The rate of each constraint."""
     direction: Array = Cell(float, "padded_states")
-    slopes: Array = Cell(float, "padded_states")
-    curvatures: Array = Cell(float, "padded_states")
-    slip_lapse: float = Cell(float, saved=False)
-    """The spacing in time of the nodes that gave the `slips`, or 0 if they were all at one time."""
+    first_derivatives: Array = Cell(float, "padded_states")
+    second_derivatives: Array = Cell(float, "padded_states")
+    constraint_spacing: float = Cell(float, saved=False)
+    """The spacing in time of the nodes that gave the `constraint_rates`, or 0 if they were all at one time."""
     is_timed: int = Cell(int)
     """Whether the constraints move by themselves just now. Otherwise no block is shown another time."""
 
@@ -54,11 +54,11 @@ class Differences(Unknowns):
 class IndexReduction(Differences):
     """The spacing is a distance among the states, so it depends neither on their speed nor on the solver's step."""
 
-    bends: Array = Cell(float, "padded_states")
+    acceleration_bias: Array = Cell(float, "padded_states")
     """The part of each constraint's second derivative that no acceleration causes."""
     changes: Array = Cell(float, _NODES + 1, "padded_states")
-    reaches: Array = Cell(float, 3)
-    lapses: Array = Cell(float, 3)
+    state_spacings: Array = Cell(float, 3)
+    time_spacings: Array = Cell(float, 3)
     """The spacing that last served, among the states and in time. 0 stands for the longest."""
     passed_at: float = Cell(float)
     """The last restart at which a kink was taken to be behind."""
@@ -82,16 +82,21 @@ class IndexReduction(Differences):
         if has_moved or has_first_level:
             self.differentiate_along(t, ALONG_RATES)
             for j in range(self.states):
-                self.slips[j], self.bends[j] = self.slopes[j], self.curvatures[j]
+                self.constraint_rates[j] = self.first_derivatives[j]
+                self.acceleration_bias[j] = self.second_derivatives[j]
         if self.top_level == HIGHEST_LEVEL:
             self.differentiate_along(t, ACCELERATIONS)
             for j in range(self.states):
-                self.direction[j] = self.slopes[j]
+                self.direction[j] = self.first_derivatives[j]
             self.differentiate_along(t, ALONG_ACCELERATIONS)
         for k in range(self.unknown_count):
             j = self.unknowns[k]
             if self.levels[j]:
-                self.residuals[k] = self.slips[j] if self.levels[j] == 1 else self.bends[j] + self.slopes[j]
+                self.residuals[k] = (
+                    self.constraint_rates[j]
+                    if self.levels[j] == 1
+                    else self.acceleration_bias[j] + self.first_derivatives[j]
+                )
 
     def find_timing(self, t: float) -> None:
         moment = _MOMENT * max(1.0, 1e-3 * t)
@@ -106,35 +111,37 @@ class IndexReduction(Differences):
         return bool(self.restarting or t - self.t <= max(self.latest - t, 0.0))
 
     def along(self, t: float, what: int) -> None:
-        """Fill `slopes` and `curvatures` along `direction`, with the longest spacing over which all is smooth."""
+        """Fill both derivatives along `direction`, with the longest spacing over which all is smooth."""
         speed, size, timed = 0.0, _LEAST_SIZE, self.is_timed != 0 and what != ALONG_ACCELERATIONS
         for j in range(self.states):
-            self.slopes[j] = self.curvatures[j] = 0.0
+            self.first_derivatives[j] = self.second_derivatives[j] = 0.0
             if self.roles[j] & _MOVED[what]:
                 speed, size = max(speed, abs(self.direction[j])), max(size, abs(self.point[j]))
         if what == ALONG_RATES:
-            self.slip_lapse = 0.0
+            self.constraint_spacing = 0.0
         if speed < 1e-100 and not timed:
             return
-        for is_afresh in range(2):  # A kept spacing may have become too short, which no cut would mend.
-            reach = min(math.inf if is_afresh else self.reaches[what] or math.inf, _LONGEST * max(size, 1.0))
-            lapse = min(math.inf if is_afresh else self.lapses[what] or math.inf, _LONGEST) if timed else math.inf
+        for is_afresh in range(2):  # A kept spacing may have become too short, which no cut would fix.
+            reach = min(math.inf if is_afresh else self.state_spacings[what] or math.inf, _LONGEST * max(size, 1.0))
+            lapse = (
+                min(math.inf if is_afresh else self.time_spacings[what] or math.inf, _LONGEST) if timed else math.inf
+            )
             is_far = reach < lapse * speed
             inside = _LONGEST * size / speed if is_far else math.inf
             spacing, best = self.search(t, what, reach / speed if is_far else lapse, inside, timed)
-            if best <= _SMOOTH or not (self.reaches[what] or self.lapses[what]):
+            if best <= _SMOOTH or not (self.state_spacings[what] or self.time_spacings[what]):
                 break
             if self.restarting:
-                self.reaches[what] = self.lapses[what] = 0.0
+                self.state_spacings[what] = self.time_spacings[what] = 0.0
         if best == math.inf:
             for j in range(self.states):
-                self.slopes[j] = math.nan
+                self.first_derivatives[j] = math.nan
         elif self.restarting and best <= _SMOOTH:
             spacing *= 2.0 if best < _SMOOTH / 64 else 1.0
             if is_far:
-                self.reaches[what] = spacing * speed
+                self.state_spacings[what] = spacing * speed
             else:
-                self.lapses[what] = spacing
+                self.time_spacings[what] = spacing
 
     def search(self, t: float, what: int, longest: float, inside: float, timed: bool) -> tuple[float, float]:
         """Cut the spacing until the nodes are smooth, or only rounding is left. Returns it, and the roughness.
@@ -173,7 +180,7 @@ class IndexReduction(Differences):
             return best
         self.weigh(what, stencil, spacing)
         if timed and what == ALONG_RATES:
-            self.slip_lapse = spacing
+            self.constraint_spacing = spacing
         return roughness
 
     def sample(self, t: float, what: int, stencil: int, spacing: float, timed: bool) -> float:
@@ -184,7 +191,7 @@ class IndexReduction(Differences):
             for j in range(self.states):
                 move = offset * self.direction[j]
                 if node == _NODES:
-                    move = wobble(j) * (2 * spacing * abs(self.direction[j]) + 1e-5 * abs(self.point[j]))
+                    move = jitter(j) * (2 * spacing * abs(self.direction[j]) + 1e-5 * abs(self.point[j]))
                 self.x[0, j] = self.point[j] + move if self.roles[j] & _MOVED[what] else self.point[j]
             self.equations(t + offset if timed else t)
             for j in range(self.states):
@@ -208,4 +215,4 @@ class IndexReduction(Differences):
             for node in range(1, _NODES if self.is_wanted(j, what) else 0):
                 first += _WEIGHTS[stencil, 0, node] * self.changes[node, j]
                 second += _WEIGHTS[stencil, 1, node] * self.changes[node, j]
-            self.slopes[j], self.curvatures[j] = first / spacing, second / spacing / spacing
+            self.first_derivatives[j], self.second_derivatives[j] = first / spacing, second / spacing / spacing

@@ -16,7 +16,7 @@ from twinloop.solvers.engine.roots import KEPT
 _PER_TIME_CONSTANT = 1e30
 _SHORTEST = 1e5
 """In units of the solver's shortest step. Only a jump, a fold or noise in an unknown brings a step down to this."""
-_TOIL_WORTH_SWITCHING = 500
+_ITERATIONS_WORTH_SWITCHING = 500
 _ROUNDING = 1e-11
 
 
@@ -32,7 +32,7 @@ class Relaxation(Consistency, RadauIIA):
     def make_consistent(self, t: float) -> None:
         Consistency.make_consistent(self, t)
         suits = 0 < self.unknown_count <= FEW_UNKNOWNS and not (self.top_level or self.has_given_up or self.fault)
-        if suits and self.may_switch and self.toil > _TOIL_WORTH_SWITCHING:
+        if suits and self.may_switch and self.extra_iterations > _ITERATIONS_WORTH_SWITCHING:
             self.implicit, self.switch_count = 1, 0
         relaxing = suits and self.implicit != 0
         if relaxing != (self.is_relaxing != 0):

@@ -49,7 +49,7 @@ class Solving(Differences):
 class Roots(Solving):
     """Each solution starts from `point`, and leaves it and `point_rates` at the root."""
 
-    residual_slopes: Array = Cell(float, "most_unknowns", "most_unknowns")
+    residual_jacobian: Array = Cell(float, "most_unknowns", "most_unknowns")
     is_undetermined: Integers = Cell(int, "most_unknowns")
     moves: Array = Cell(float, _MOST_UPDATES, "most_unknowns")
     unknown_weights: Array = Cell(float, "most_unknowns")
@@ -180,7 +180,9 @@ class Roots(Solving):
             size = max(abs(self.origin[self.unknowns[column]]), self.peak_unknowns[column])
             if self.restarting and size < 1e-2 * self.typical_unknowns[column]:
                 self.rescale(t, column)
-        rank = eliminate(self.residual_slopes, self.inverses[_TRIAL], self.is_undetermined, nudges, count, _LEAST_PIVOT)
+        rank = eliminate(
+            self.residual_jacobian, self.inverses[_TRIAL], self.is_undetermined, nudges, count, _LEAST_PIVOT
+        )
         for k in range(count):
             self.residuals[k] = self.origin_residuals[k]
             if self.is_undetermined[k]:
@@ -202,17 +204,17 @@ class Roots(Solving):
     def take_column(self, t: float, column: int, share: float) -> None:
         nudge = self.nudge_by(t, column, share)
         for k in range(self.unknown_count):
-            self.residual_slopes[k, column] = self.residuals[k] / nudge
+            self.residual_jacobian[k, column] = self.residuals[k] / nudge
 
     def rescale(self, t: float, column: int) -> None:
         """An unknown far below its typical size may have a far smaller one, on which the residuals are still linear."""
         share, reached = 1.0, 0
         for k in range(self.unknown_count):
-            reached += self.residual_slopes[k, column] != 0.0
+            reached += self.residual_jacobian[k, column] != 0.0
         for _ in range(_MOST_RESCALINGS):
             nudge, is_linear, still_reached = self.nudge_by(t, column, share / 4), True, 0
             for k in range(self.unknown_count):
-                slope = self.residual_slopes[k, column]
+                slope = self.residual_jacobian[k, column]
                 is_linear &= abs(self.residuals[k] / nudge - slope) <= 0.1 * abs(slope) < math.inf
                 still_reached += self.residuals[k] != 0.0
             if still_reached < reached:  # The nudge is lost in rounding.

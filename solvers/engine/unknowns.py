@@ -14,7 +14,7 @@ CONSTRAINED, POSITION, SPEED = 1, 2, 4
 _PROBE, _SMALL = 1e-5, 1e-3
 
 
-def wobble(j: int) -> float:
+def jitter(j: int) -> float:
     """A number from 0.5 to 1.5 that is in no simple ratio to its neighbours, so that nudges do not cancel."""
     share = 0.6180339887498949 * (j + 1) * (j + 2)
     return 0.5 + share - math.floor(share)
@@ -40,7 +40,7 @@ class Unknowns(Timeline):
     restarting: int = Cell(int)
     """Whether this is an instant between steps. Only there is anything kept, so trial values leave no trace."""
     has_started: int = Cell(int)
-    boost: float = Cell(float)
+    nudge_scale: float = Cell(float)
     """Scales the nudges of the unknowns, whose sizes may be far from what their guesses suggest."""
     fault: int = Cell(int)
     culprit: int = Cell(int)
@@ -70,15 +70,15 @@ class Unknowns(Timeline):
 
     def scale(self, k: int) -> float:
         """A size for an unknown that stays sensible where it passes zero."""
-        least = 0.1 * max(self.peak_unknowns[k], self.typical_unknowns[k]) * self.boost
+        least = 0.1 * max(self.peak_unknowns[k], self.typical_unknowns[k]) * self.nudge_scale
         return float(max(abs(self.point[self.unknowns[k]]), least))
 
 
-class Structure(Unknowns):
+class IndexAnalysis(Unknowns):
     """Finds the levels and the roles near `point`, but off any zeros in it."""
 
     def nudge(self, j: int) -> float:
-        return math.copysign(_PROBE * wobble(j) * (abs(self.point[j]) + _SMALL), self.point[j])
+        return math.copysign(_PROBE * jitter(j) * (abs(self.point[j]) + _SMALL), self.point[j])
 
     def has_moved(self, j: int) -> bool:
         return bool(self.rate[j] < self.probed_rates[j] or self.rate[j] > self.probed_rates[j])
@@ -93,7 +93,7 @@ class Structure(Unknowns):
             self.x[0, j], self.distances[j], self.shift[j] = self.point[j] + self.nudge(j), _FAR, 0.0
         self.equations_at_hit(t)
         for k in range(self.unknown_count):
-            self.shift[self.unknowns[k]] = 100 * _PROBE * wobble(k + self.states) * self.scale(k)
+            self.shift[self.unknowns[k]] = 100 * _PROBE * jitter(k + self.states) * self.scale(k)
         self.follow_unknowns()
         found = 0
         for distance in range(_FAR):

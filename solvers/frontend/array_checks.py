@@ -8,7 +8,7 @@ from numba.core import types
 
 from twinloop.solvers.frontend.forms import CHECKS, dimensions, element_type, is_sequence, written
 from twinloop.solvers.frontend.primitives import Refusal
-from twinloop.solvers.frontend.rules import NOT_WHOLE, OUT_OF_BOUNDS
+from twinloop.solvers.frontend.rules import NOT_INTEGER, OUT_OF_BOUNDS
 
 IN_PLACE = {
     operator.iadd: np.add,
@@ -25,7 +25,7 @@ IN_PLACE = {
     operator.irshift: np.right_shift,
 }
 _UFUNCS = list({each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nout == 1} - {np.matmul})
-_LARGEST_WHOLE = 2.0**63
+_LARGEST_INTEGER = 2.0**63
 
 
 def _refuse_read_only(array: Any) -> None:
@@ -49,10 +49,10 @@ def _check_mask(mask: Any, shape: Any) -> None:
         raise IndexError("the boolean index does not have the shape of the array")
 
 
-def _check_whole(values: Any) -> None:
+def _check_fits_integer(values: Any) -> None:
     for value in values.flat:
-        if not abs(value) < _LARGEST_WHOLE:
-            raise ValueError(NOT_WHOLE)
+        if not abs(value) < _LARGEST_INTEGER:
+            raise ValueError(NOT_INTEGER)
 
 
 def _check_broadcast(shape: Any, target: Any) -> None:
@@ -81,7 +81,7 @@ _NAMES = {
     "np": np,
     **{
         each.__name__: each
-        for each in (_wrapped, _check_indices, _check_mask, _check_whole, _check_broadcast, _overlaps)
+        for each in (_wrapped, _check_indices, _check_mask, _check_fits_integer, _check_broadcast, _overlaps)
     },
 }
 
@@ -140,7 +140,7 @@ def _read(operation: Any, holder: Any, index: Any) -> Any:
 def _write(operation: Any, holder: Any, index: Any, value: Any) -> Any:
     if isinstance(holder, types.NumpyFlatType) and isinstance(index, types.Integer):
         _refuse_read_only(holder.array_type)
-        whole = ["_check_whole(np.asarray(value))"] * _is_cut(value, holder.array_type.dtype)
+        whole = ["_check_fits_integer(np.asarray(value))"] * _is_cut(value, holder.array_type.dtype)
         return written("a, index, value", *whole, "a[_wrapped(index, len(a))] = value", **_NAMES)
     if isinstance(holder, types.List) and _is_cut(value, holder.dtype):
         raise Refusal("a float would be cut in a list of integers. Make the list of floats, as in [0.0, 0.0]")
@@ -155,11 +155,11 @@ def _write(operation: Any, holder: Any, index: Any, value: Any) -> Any:
         lines += ["index = index.copy()"] * (isinstance(index, types.Array) and index.dtype == holder.dtype)
         lines += ["value = value.copy()"] * isinstance(value, types.Array)
     if dimensions(value) and _is_cut(value, holder.dtype):
-        lines.append("_check_whole(np.asarray(value))")
+        lines.append("_check_fits_integer(np.asarray(value))")
         return written(
             "a, index, value", *lines, "a[index] = np.asarray(value).astype(np.int64)", checked=not fancy, **_NAMES
         )
-    lines += ["_check_whole(np.asarray(value))"] * (fancy and _is_cut(value, holder.dtype))
+    lines += ["_check_fits_integer(np.asarray(value))"] * (fancy and _is_cut(value, holder.dtype))
     return written("a, index, value", *lines, "a[index] = value", **_NAMES) if fancy else None
 
 
@@ -205,7 +205,7 @@ def _dot_into(operation: Any, a: Any, b: Any, out: Any) -> Any:
 
 
 @CHECKS.of(np.power, operator.pow)
-def _whole_power(operation: Any, base: Any, exponent: Any) -> Any:
+def _integer_power(operation: Any, base: Any, exponent: Any) -> Any:
     whole = isinstance(element_type(base, exponent), types.Integer)
     if not whole or not (dimensions(base) or dimensions(exponent) or operation is np.power):
         return None
@@ -226,11 +226,36 @@ def _as_operators(operation: Any, a: Any, b: Any) -> Any:
     return written("a, b", source, checked=True) if isinstance(element_type(a, b), types.Integer) else None
 
 
+@CHECKS.of(np.fmod)
+def _integer_fmod(operation: Any, a: Any, b: Any) -> Any:
+    """numba's takes negative integers for unsigned ones."""
+    integers = isinstance(element := element_type(a, b), types.Integer) and element.signed
+    return written("a, b", "return np.sign(a) * (np.abs(a) % np.abs(b))", checked=True, np=np) if integers else None
+
+
+@CHECKS.of(np.clip)
+def _clip_number(operation: Any, a: Any, a_min: Any, a_max: Any) -> Any:
+    """A limit that is NaN gives NaN."""
+    floats = isinstance(a_min, types.Float) or isinstance(a_max, types.Float)
+    return written("a, a_min, a_max", "return np.minimum(np.maximum(a, a_min), a_max)", np=np) if floats else None
+
+
+@CHECKS.of(np.median, np.linalg.norm)
+def _passing_nan(operation: Any, a: Any, ord: Any = None) -> Any:
+    """numba's comparisons skip NaN."""
+    compares = operation is np.median or ord not in (None, types.none)
+    if not (compares and isinstance(a, types.Array) and isinstance(a.dtype, types.Float)):
+        return None
+    given = "a, ord" if ord else "a"
+    return written(given, f"return np.nan if np.isnan(a).any() else reduce({given})", np=np, reduce=operation)
+
+
 @CHECKS.of(np.take)
 def _take(operation: Any, a: Any, indices: Any, axis: Any = None) -> Any:
     if not isinstance(a, types.Array):
         return None
     taken = "np.asarray(indices)" if is_sequence(indices) else "indices"
+    taken = f"({taken} * 1)" if element_type(indices) == types.boolean else taken  # Bools are no mask here.
     if axis is None:
         return written("a, indices", f"return a.ravel()[{taken}]", checked=True, np=np)
     lines = ["length = a.shape[_wrapped(axis, a.ndim)]", "_check_indices(np.asarray(indices), length)"]
@@ -246,7 +271,7 @@ def _put(a: Any, ind: Any, v: Any) -> None:
 @CHECKS.of(np.put)
 def _checked_put(operation: Any, a: Any, ind: Any, v: Any) -> Any:
     _refuse_read_only(a)
-    whole = ["_check_whole(np.asarray(v))"] * _is_cut(v, a.dtype)
+    whole = ["_check_fits_integer(np.asarray(v))"] * _is_cut(v, a.dtype)
     return written("a, ind, v", *whole, "put(a, ind, v)", put=_put, **_NAMES)
 
 
@@ -273,7 +298,7 @@ def _ravel(operation: Any, a: Any) -> Any:
 @CHECKS.of("astype")
 def _astype(operation: Any, a: Any, dtype: Any) -> Any:
     cut = _is_cut(a, getattr(dtype, "dtype", None))
-    return written("a, dtype", "_check_whole(a)", "return a.astype(dtype)", **_NAMES) if cut else None
+    return written("a, dtype", "_check_fits_integer(a)", "return a.astype(dtype)", **_NAMES) if cut else None
 
 
 @CHECKS.of(np.lib.stride_tricks.as_strided, np.nditer)

@@ -54,7 +54,7 @@ def explain(error: Exception, interface: Interface, block: str) -> str:
     file, line = _place(error, text, interface)
     source = linecache.getline(file, line).strip()
     quoted = f"\n    {source}" if source else ""
-    reason = re.sub(r"#[0-9a-f]{32,}", "", _reason(error, text, interface)).rstrip(".")
+    reason = re.sub(r"#[0-9a-f]{32,}", "", _reason(text, interface)).rstrip(".")
     reason = reason[0].upper() + reason[1:] if re.match(r"(an?|the|this|there|compiled|write) ", reason) else reason
     ending = "" if reason.endswith("?") else "."
     return f"Cannot compile {block} ({interface.label}) at {file}, line {line}:{quoted}\n{reason}{ending}"
@@ -75,7 +75,7 @@ def _place(error: Exception, text: str, interface: Interface) -> tuple[str, int]
     return matches[0] if matches else (theirs[0].__code__.co_filename, theirs[0].__code__.co_firstlineno)
 
 
-def _reason(error: Exception, text: str, interface: Interface) -> str:
+def _reason(text: str, interface: Interface) -> str:
     if marked := Refusal.MARKED.search(text):
         return marked[1]
     if re.search(r"No conversion from .* to none", text):

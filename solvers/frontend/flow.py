@@ -21,9 +21,10 @@ from numba.core.ir_utils import build_definitions
 from twinloop.fingerprint import fingerprint
 from twinloop.solvers.frontend.folding import definition, fold, is_expression, known, statements
 from twinloop.solvers.frontend.reading import read
+from twinloop.solvers.ir.graphs import reachable
 from twinloop.solvers.ir.interface import Interface
 
-T = TypeVar("T")
+T = TypeVar("T", int, str)
 
 _PURE = [*vars(math).values(), builtins.min, builtins.max, builtins.abs, builtins.range, bool, int, float, round]
 _SMOOTH = "sqrt cbrt exp expm1 log log1p log2 log10 pow power hypot erf erfc sin cos tan sinh cosh tanh"
@@ -138,7 +139,9 @@ class _Tracer:
             self._attribute(target, value.attr, control)
         elif operation == "make_function" or callee is super or any(self._is_self(each) for each in used):
             self._untraced(target, self.slots, names | control | {_TIME})
-        elif not (callee is len or (operation == "getattr" and value.attr in _SIZES)):
+        elif callee is len or (operation == "getattr" and value.attr in _SIZES):
+            self.feeds[target].update(*map(self._sizing, value.args if callee is len else used))
+        else:
             self.feeds[target] |= names
             if any(callee is each for each in _PURE) or operation in _FRESH:
                 return
@@ -148,6 +151,19 @@ class _Tracer:
             )
             if operation in ("call", "inplace_binop"):
                 self.mutations.append((target, names | control))
+
+    def _sizing(self, variable: Any) -> set[str]:
+        """The variables whose values may decide the shape of one, as a mask does. A field's shape is fixed."""
+        found = definition(self.function, variable)
+        if is_expression(found, "getattr") and self._is_self(found.value):
+            return set() if self._fields([found.attr]) else {variable.name}
+        if isinstance(found, ir.Arg | ir.Const | ir.Global | ir.FreeVar):
+            return set()
+        if is_expression(found, "getitem"):
+            return self._sizing(found.value) | {found.index.name}
+        if any(is_expression(found, each) for each in ("getattr", "static_getitem", *_FRESH)):
+            return set().union(*map(self._sizing, found.list_vars()))
+        return {variable.name}
 
     def _attribute(self, target: str, name: str, control: set[str]) -> None:
         if fields := self._fields([name]):
@@ -278,9 +294,4 @@ def _base(function: Any, variable: Any) -> Any:
 
 
 def _closure(start: Collection[T], edges: dict[T, set[T]]) -> set[T]:
-    found, pending = set(start), list(start)
-    while pending:
-        fresh = edges.get(pending.pop(), set()) - found
-        found |= fresh
-        pending += fresh
-    return found
+    return reachable(start, lambda each: edges.get(each, ()))

@@ -20,10 +20,9 @@ SEQUENCE = (types.BaseTuple, types.List)
 
 
 class Cast(NamedTuple):
-    """A form that is the operation itself, or another function, on arguments cast to other types."""
+    """A form that is the operation itself, on arguments cast to other types."""
 
     types: tuple[Any, ...]
-    function: Any = None
 
 
 class Forms(dict[Any, list[Callable[..., Any]]]):

@@ -19,6 +19,7 @@ _WORD, _STATUS = llvm.IntType(64), llvm.IntType(32)
 _PLACE, _ALLOCATED = 3, 4
 """Fields of numba's record of an exception. A constant one leaves the first unused, and has zero in the second."""
 _BOUNDED = (types.ArrayIterator, types.UniTupleIter, types.EnumerateType, types.ZipType, types.NumpyFlatType)
+_SUMS = (operator.add, operator.iadd)
 _TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc)
 
 
@@ -120,17 +121,17 @@ class CheckedLower(lowering.Lower):  # type: ignore[misc]
 
     def _checked_conversion(self, convert: Any) -> Any:
         def checked(value: Any, kind: Any, name: str = "") -> Any:
-            self._check_whole(value, 2.0 ** (kind.width - (convert.__name__ == "fptosi")))
+            self._check_fits_integer(value, 2.0 ** (kind.width - (convert.__name__ == "fptosi")))
             return convert(value, kind, name)
 
         return checked
 
-    def _check_whole(self, value: Any, limit: float) -> None:
+    def _check_fits_integer(self, value: Any, limit: float) -> None:
         builder = self.builder
         above, below = (
             builder.fcmp_unordered(how, value, value.type(each)) for how, each in ((">=", limit), ("<", -limit))
         )
-        self._raise_if(builder.or_(above, below), ValueError, rules.NOT_WHOLE)
+        self._raise_if(builder.or_(above, below), ValueError, rules.NOT_INTEGER)
 
     def lower_inst(self, inst: Any) -> None:
         if self._code.co_filename != FORWARDING and inst.loc.line >= self._code.co_firstlineno:
@@ -142,24 +143,24 @@ class CheckedLower(lowering.Lower):  # type: ignore[misc]
         converts = getattr(called, "typing_key", None) in _TO_INTEGER or isinstance(called, types.NumberClass)
         takes_float = len(expr.args) == 1 and isinstance(self.typeof(expr.args[0].name), types.Float)
         if converts and takes_float and isinstance(signature.return_type, types.Integer):
-            self._check_whole(self._cast_var(expr.args[0], types.float64), signature.return_type.maxval + 1.0)
+            self._check_fits_integer(self._cast_var(expr.args[0], types.float64), signature.return_type.maxval + 1.0)
         return super().lower_call(resty, expr)
 
     def lower_binop(self, resty: Any, expr: Any, op: Any) -> Any:
         signature = self.fndesc.calltypes[expr]
-        if self._adds_numpy_bools(expr):
+        if self._is_logical(expr) and op in _SUMS:
             either = self.builder.or_(*(self._cast_var(each, types.int64) for each in (expr.lhs, expr.rhs)))
             return self.context.cast(self.builder, either, types.int64, resty)
         if signature.return_type == types.int64 and all(isinstance(each, types.Integer) for each in signature.args):
             self._check_integers(op, expr)
         return super().lower_binop(resty, expr, op)
 
-    def _adds_numpy_bools(self, expr: Any) -> bool:
-        """Their sum is a logical or, where that of Python's bools counts."""
-        if not (is_expression(expr, "binop") and expr.fn is operator.add):
+    def _is_logical(self, expr: Any) -> bool:
+        """The sum of NumPy's bools is a logical or, where that of Python's counts. Their product is a bool too."""
+        if getattr(expr, "op", "") not in ("binop", "inplace_binop") or expr.fn not in (*_SUMS, operator.mul):
             return False
         return all(
-            isinstance(self.typeof(each.name), types.Boolean) or self._adds_numpy_bools(definition(self.func_ir, each))
+            isinstance(self.typeof(each.name), types.Boolean) or self._is_logical(definition(self.func_ir, each))
             for each in (expr.lhs, expr.rhs)
         ) and any(self._is_numpys(each, set()) for each in (expr.lhs, expr.rhs))
 

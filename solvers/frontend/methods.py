@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from twinloop.solvers.frontend.direct.calls import method_text
 from twinloop.solvers.frontend.direct.code import Unsupported
 from twinloop.solvers.ir.interface import Interface
-from twinloop.solvers.ir.target import pass_builder, target_machine
+from twinloop.solvers.ir.target import parse_for_host, run_passes
 
 
 def compile_method(interface: Interface, block: str) -> tuple[bytes, bool]:
@@ -32,17 +30,12 @@ def why_through_numba(interface: Interface) -> str:
 
 def _direct(interface: Interface) -> Any:
     try:
-        module = llvm.parse_assembly(method_text(interface))
+        module = parse_for_host(method_text(interface))
         module.verify()
     except Unsupported:
         raise
     except Exception as error:
         raise Unsupported("code that LLVM refuses") from error
-    module.triple, module.data_layout = llvm.get_process_triple(), str(target_machine().target_data)
-    passes = llvm.create_new_module_pass_manager()  # Do once what every later link would repeat.
-    passes.add_global_dead_code_eliminate_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_dead_code_elimination_pass()
-    passes.run(module, pass_builder())
+    # Do once what every later link would repeat.
+    run_passes(module, "global_dead_code_eliminate", "sroa", "simplify_cfg", "dead_code_elimination")
     return module

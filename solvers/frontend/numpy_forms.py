@@ -82,9 +82,8 @@ def _join(operation: Any, parts: Any, axis: Any = None) -> Any:
         return None
     if not isinstance(parts, types.BaseTuple) or is_array(*parts) or element_type(parts) is None:
         return None
-    scalars = operation is not np.concatenate
     items = [
-        f"np.array((parts[{k}],))" if scalars and isinstance(each, NUMBER) else f"np.asarray(parts[{k}])"
+        f"np.array((parts[{k}],))" if isinstance(each, NUMBER) else f"np.asarray(parts[{k}])"
         for k, each in enumerate(parts)
     ]
     if operation is np.stack and dimensions(parts) == 1:
@@ -122,13 +121,13 @@ def _product(operation: Any, a: Any, b: Any) -> Any:
         call = "return product(np.ascontiguousarray(a), np.ascontiguousarray(b))"  # Else numba warns of its speed.
         return written("a, b", call, np=np, product=np.dot if operation is operator.matmul else operation)
     if isinstance(element, types.Integer | types.Boolean) and operation is not np.linalg.solve:
-        return _WHOLE_PRODUCTS.get((dimensions(a), dimensions(b))) if isinstance(element, types.Integer) else None
+        return _INTEGER_PRODUCTS.get((dimensions(a), dimensions(b))) if isinstance(element, types.Integer) else None
     common = np.complex128 if isinstance(element, types.Complex) else np.float64
     call = "return product(np.asarray(a).astype(common), np.asarray(b).astype(common))"
     return written("a, b", call, np=np, common=common, product=np.dot if operation is operator.matmul else operation)
 
 
-def _whole_product(a: Any, b: Any) -> Any:
+def _integer_product(a: Any, b: Any) -> Any:
     if a.shape[1] != b.shape[0]:
         raise ValueError("the shapes in a matrix product do not fit")
     product = np.zeros((a.shape[0], b.shape[1]), np.int64)
@@ -137,8 +136,8 @@ def _whole_product(a: Any, b: Any) -> Any:
     return product
 
 
-_WHOLE_PRODUCTS = {
-    sizes: written("a, b", f"return product(np.asarray(a){a}, np.asarray(b){b}){take}", np=np, product=_whole_product)
+_INTEGER_PRODUCTS = {
+    sizes: written("a, b", f"return product(np.asarray(a){a}, np.asarray(b){b}){take}", np=np, product=_integer_product)
     for sizes, (a, b, take) in {
         (1, 1): ("[None, :]", "[:, None]", "[0, 0]"),
         (1, 2): ("[None, :]", "", "[0]"),
@@ -182,7 +181,7 @@ def _reduction(operation: Any, a: Any, axis: Any, keepdims: Any, parameters: str
         return None
     if keepdims is not None and not isinstance(keepdims, types.BooleanLiteral):
         return None
-    line = written("line, *extra", "return reduce(line, *extra)", reduce=operation)
+    line = written("line, *extra", f"return reduce(line{', extra[0]' * bool(extra)})", checked=True, reduce=operation)
     found = f"along(line, np.asarray(a), axis, ({extra}))"
     if dimensions(a) == 1:
         found = f"along(line, np.asarray(a)[None, :], axis + (axis >= 0), ({extra}))[0]"

@@ -1,4 +1,4 @@
-"""Bytecode to numba's IR, mended where numba's own reading loses a value."""
+"""Bytecode to numba's IR, corrected where numba's own reading loses a value."""
 
 import inspect
 from collections import Counter

@@ -187,7 +187,7 @@ def respell_numpy(function: Any) -> None:
         elif is_expression(value, "getitem") and _is_row_joiner(function, definition(function, value.value)):
             joiner, module = (scope.redefine("$join", place) for _ in range(2))
             before += [ir.Assign(ir.Global("np", np, place), module, place)]
-            before += [ir.Assign(ir.Expr.getattr(module, "hstack", place), joiner, place)]
+            before += [ir.Assign(ir.Expr.getattr(module, "concatenate", place), joiner, place)]
             statement.value = ir.Expr.call(joiner, [value.index], (), place)
         return [*before, statement]
 
@@ -211,10 +211,10 @@ def lists_to_tuples(function: Any) -> None:
 
     def is_data(variable: Any, nested: bool) -> bool:
         return len(function._definitions[variable.name]) == 1 and all(
-            only_read(each, variable, nested) for each in uses[variable.name]
+            only_read(each, nested) for each in uses[variable.name]
         )
 
-    def only_read(statement: Any, variable: Any, nested: bool) -> bool:
+    def only_read(statement: Any, nested: bool) -> bool:
         value = _assigned(statement)
         if isinstance(value, ir.Var):
             return is_data(statement.target, nested)

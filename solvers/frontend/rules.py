@@ -15,9 +15,10 @@ SMALL_STEP = 2**16
 """Adding a smaller constant to an integer is not checked, as no loop lives to see it overflow."""
 
 TOO_LARGE = "an integer exceeds 64 bits. Use a float, or np.uint64 to wrap around"
-NOT_WHOLE = "NaN, infinity or too large a number cannot be made an integer"
+NOT_INTEGER = "NaN, infinity or too large a number cannot be made an integer"
 ZERO_DIVISOR = "an integer is divided by zero"
 SHIFT_RANGE = "a shift must be by 0 to 63 bits"
+EMPTY = "an empty array has no minimum or maximum"
 OUT_OF_BOUNDS = "index is out of bounds"
 WRONG_SHAPE = "the value assigned to an array field has the wrong shape"
 

@@ -1,7 +1,6 @@
 """Has numba compile one method to a self-contained LLVM module, or says at which of the user's lines that fails."""
 
 import re
-from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
@@ -15,7 +14,7 @@ from twinloop.solvers.frontend.rules import is_smooth
 from twinloop.solvers.frontend.views import SCALARS, ViewType
 from twinloop.solvers.ir.interface import Interface
 from twinloop.solvers.ir.steps import method_symbol
-from twinloop.solvers.ir.target import export_only, pass_builder
+from twinloop.solvers.ir.target import export_only, run_passes
 
 _REFERENCE_COUNT = re.compile(r"^.*call void @NRT_(in|de)cref\(.*$", re.MULTILINE)
 _ALLOCATION = re.compile(r"call .*@NRT_(MemInfo_(alloc|new)|Allocate|adapt|meminfo_new)")
@@ -54,7 +53,8 @@ def compile_with_numba(interface: Interface, block: str) -> tuple[bytes, bool]:
     entry = module.get_function(result.fndesc.mangled_name)
     entry.name = method_symbol(interface)
     export_only(module, [entry.name])
-    _tidy(module)
+    # Do once what every later link would repeat.
+    run_passes(module, "always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "refprune")
     if _REFERENCE_COUNT.search(text):
         module = llvm.parse_assembly(_skipping_fields(str(module)))
     return module.as_bitcode(), portable
@@ -78,14 +78,3 @@ def _skipping_fields(text: str) -> str:
         if f"call void @{name}(" in text:
             text = text.replace(f"call void @{name}(", f"call void @if_{name}(") + _IF_COUNTED.replace("NAME", name)
     return text
-
-
-def _tidy(module: Any) -> None:
-    """Do once what every later link would repeat."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_refprune_pass()
-    passes.run(module, pass_builder())

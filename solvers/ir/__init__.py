@@ -1,1 +1,1 @@
-"""What the compiler's stages share: interfaces of methods, the language of routines, and their cache."""
+"""What the compiler's stages share: interfaces of methods, the language of routines, LLVM, and the cache."""

@@ -33,8 +33,8 @@ def _toolchain() -> str:
 
     numba = importlib.util.find_spec("numba")  # Reading its version file spares importing it.
     assert numba and numba.origin
-    sources = [Path(numba.origin).with_name("_version.py"), Path(__file__).with_name("target.py")]
-    for folder in ("frontend", "backends/llvm"):
+    sources = [Path(numba.origin).with_name("_version.py")]
+    for folder in ("ir", "frontend", "backends/llvm"):
         sources += sorted((Path(__file__).parents[1] / folder).rglob("*.py"))
     processor = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     return digest(sys.version, np.__version__, llvmlite.__version__, processor, [each.read_bytes() for each in sources])

@@ -22,6 +22,9 @@ _OPTIONS = {
 }
 """The value of each while optimising, and LLVM's default."""
 
+FUNCTION = re.compile(r'^define [^@]*@("[^"]*"|[-\w.$]+)\(.*?^}$', re.MULTILINE | re.DOTALL)
+"""A definition in a module's text. The group is its name."""
+
 
 def new_machine() -> Any:
     """LLVM's description of this processor."""
@@ -41,18 +44,33 @@ def new_machine() -> Any:
 target_machine = functools.cache(new_machine)
 
 
-def pass_builder(machine: Any = None, *, vectors: bool = True) -> Any:
+def _pass_builder(machine: Any = None, *, vectors: bool = True) -> Any:
     """A builder of fully optimising pipelines, for this processor or another `machine`."""
     options = llvm.create_pipeline_tuning_options(speed_level=3)
     options.loop_vectorization = options.slp_vectorization = vectors
     return llvm.create_pass_builder(machine or target_machine(), options)
 
 
+def parse_for_host(text: str) -> Any:
+    """A module for this processor."""
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = llvm.get_process_triple(), str(target_machine().target_data)
+    return module
+
+
+def run_passes(module: Any, *names: str) -> None:
+    """Run some passes, by llvmlite's names for them."""
+    passes = llvm.create_new_module_pass_manager()
+    for name in names:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, _pass_builder())
+
+
 def optimise(module: Any, exported: Collection[str], machine: Any = None, *, vectors: bool = True) -> None:
     """Optimise a module fully, keeping only some of its symbols."""
     export_only(module, exported)
     module.verify()
-    builder = pass_builder(machine, vectors=vectors)
+    builder = _pass_builder(machine, vectors=vectors)
     with llvm_options(_OPTIONS):
         builder.getModulePassManager().run(module, builder)
 

@@ -21,6 +21,7 @@ from twinloop.scenario import Scenario
 from twinloop.solvers.engine.control import STOPPED
 from twinloop.solvers.engine.part import Integers as Integers
 from twinloop.solvers.ir.foreign import CFunction
+from twinloop.solvers.ir.graphs import reachable
 from twinloop.solvers.ir.interface import Storage
 from twinloop.solvers.runtime.ideals import idealised
 
@@ -125,8 +126,7 @@ class PlantMap:
         places += [
             place
             for own in (*model.layout.loops.values(), *model.layout.masses.values(), *model.layout.averagers.values())
-            for name, place in own.items()
-            if name != "size"
+            for place in own.values()
         ]
         places += [place for port, place in model.layout.places.items() if self._changes(port)]
         for place in places:
@@ -172,16 +172,14 @@ class PlantMap:
 
     def feeds_through(self, ports: "Collection[Port]") -> bool:
         """Whether a driven input changes any of these outputs at once."""
-        pending, seen = list(ports), set(ports)
-        while pending:
-            port = pending.pop()
-            for name in self.model.plan.flows[port.node].depends.get(port.name, ()):
-                if name in port.node.driven:
-                    return True
-                if (source := port.node.sources.get(name)) and source not in seen:
-                    seen.add(source)
-                    pending.append(source)
-        return False
+
+        def sources(port: "Port") -> "list[Port]":
+            return [port.node.sources[name] for name in inputs(port) if name in port.node.sources]
+
+        def inputs(port: "Port") -> Collection[str]:
+            return self.model.plan.flows[port.node].depends.get(port.name, ())
+
+        return any(name in port.node.driven for port in reachable(ports, sources) for name in inputs(port))
 
     def linked(self) -> "tuple[Integers, Machine]":
         """A room with the plant at its start, and the machine that keeps the addresses in it valid."""

@@ -25,7 +25,8 @@ _STORED = (Kind.TABLE, Kind.RING)
 _GROUPS = (Kind.INPUTS, Kind.OUTPUTS)
 
 
-def _constants(node: Node) -> dict[str, Any]:
+def options_of(node: Node) -> dict[str, Any]:
+    """What is compiled into a node's methods: its options, what is wired, and whether it is sampled."""
     fed = {*node.sources, *node.driven}
     options = {name: getattr(node.block, name) for name in node.names(Kind.OPTION)}
     return (
@@ -60,7 +61,7 @@ class Interfaces:
     def block_signature(self, node: Node) -> int:
         """A number shared by nodes that have the same class, options, and kinds of field."""
         if node not in self._of_node:
-            constants = tuple(_identity(value) for value in _constants(node).values())
+            constants = tuple(_identity(value) for value in options_of(node).values())
             fields = tuple((name, node.fields[name].dtype, len(shape)) for name, shape in node.shapes.items())
             self._of_node[node] = self._signatures.setdefault(
                 (type(node.block), constants, fields), len(self._signatures)
@@ -81,7 +82,7 @@ class Interfaces:
         key = self.block_signature(node), method
         if key not in self._is_users:
             own, names = fingerprint(getattr(type(node.block), method), type(node.block)), self.mentioned(node, method)
-            options = Fingerprint(tuple(each for name, each in _constants(node).items() if name in names), beside=own)
+            options = Fingerprint(tuple(each for name, each in options_of(node).items() if name in names), beside=own)
             self._is_users[key] = not all(map(is_stock, (*own.functions, *options.functions)))
         if not self._is_users[key]:
             return {}
@@ -137,7 +138,7 @@ def _view(node: Node, method: str, names: set[str], fixed: Mapping[str, Shape]) 
                     name, field.dtype, len(node.shapes[name]) + (field.kind is Kind.RING), storage, why, fixed.get(name)
                 )
             )
-    constants = {name: value for name, value in _constants(node).items() if name in names}
+    constants = {name: value for name, value in options_of(node).items() if name in names}
     return View(type(node.block), tuple(slots), constants, groups, refused=refused)
 
 

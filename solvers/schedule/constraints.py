@@ -9,7 +9,7 @@ from twinloop.solvers.engine.elimination import MassMatrix
 from twinloop.solvers.engine.index_reduction import IndexReduction
 from twinloop.solvers.engine.part import Part
 from twinloop.solvers.engine.roots import Roots
-from twinloop.solvers.engine.unknowns import Structure
+from twinloop.solvers.engine.unknowns import IndexAnalysis
 from twinloop.solvers.ir.steps import Call, Result, Step
 from twinloop.solvers.schedule.calls import element_of
 from twinloop.solvers.schedule.conditions import ConditionalCalls
@@ -18,7 +18,7 @@ from twinloop.solvers.schedule.layout import Place
 _METHODS: dict[str, tuple[type[Part], str]] = {
     "solve_rates": (Consistency, "rates_of_row"),
     "project": (Consistency, "project_once"),
-    "find_structure": (Structure, "classify"),
+    "find_structure": (IndexAnalysis, "classify"),
     "differentiate_along": (IndexReduction, "along"),
     "reduce_residuals": (IndexReduction, "reduce"),
     "find_residuals": (Roots, "residuals_at_point"),

@@ -22,7 +22,7 @@ from twinloop.solvers.schedule.ordering import Loop
 WORD, CACHE_LINE = 8, 64
 _BYTE = np.dtype(np.uint8)
 _HEADER = np.dtype(np.int64)
-_UNSTORED = (Kind.OPTION, Kind.WIRED, Kind.INPUTS, Kind.OUTPUTS)
+UNSTORED = (Kind.OPTION, Kind.WIRED, Kind.INPUTS, Kind.OUTPUTS)
 
 
 class Place(NamedTuple):
@@ -121,7 +121,7 @@ class Layout:
             self.size = _round_up(self.size, VECTOR if port.node in leaders else WORD)
             if port.name in flows[port.node].copies:
                 self.places[port] = self.places[Port(port.node, flows[port.node].copies[port.name])]
-            elif port.field.kind not in (*_UNSTORED, Kind.STATE) and port.name not in port.node.sources:
+            elif port.field.kind not in (*UNSTORED, Kind.STATE) and port.name not in port.node.sources:
                 self.places[port] = self._allocate_field(port)
         for port in ports:
             if port.name in port.node.sources:

@@ -1,14 +1,13 @@
 """The order in which outputs are computed, and where algebraic loops are cut."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from twinloop.errors import ModelError, listing
 from twinloop.fields import Kind
 from twinloop.graph import Node, Port
+from twinloop.solvers.ir.graphs import components
 from twinloop.solvers.schedule.feedthrough import Flow
-
-V = TypeVar("V", bound=Hashable)
 
 MOST_UNKNOWNS = 2000
 
@@ -22,37 +21,6 @@ class Loop(NamedTuple):
 
     def __str__(self) -> str:
         return " → ".join(str(port) for port in (*self.ports, self.ports[0]) if not port.node.hidden)
-
-
-def components(vertices: Iterable[V], before: Callable[[V], Iterable[V]]) -> Iterator[list[V]]:
-    """Strongly connected components, each after those that it depends on. Tarjan's method, without recursion."""
-    number: dict[V, int] = {}
-    low: dict[V, int] = {}
-    stack: list[V] = []
-    for root in vertices:
-        work = [] if root in number else [(root, iter(before(root)))]
-        while work:
-            vertex, others = work[-1]
-            if vertex not in number:
-                number[vertex] = low[vertex] = len(number)
-                stack.append(vertex)
-            for other in others:
-                if other not in number:
-                    work.append((other, iter(before(other))))
-                    break
-                if other in low:
-                    low[vertex] = min(low[vertex], number[other])
-            else:
-                work.pop()
-                if work:
-                    low[work[-1][0]] = min(low[work[-1][0]], low[vertex])
-                if low[vertex] == number[vertex]:
-                    component = [stack.pop()]
-                    while component[-1] != vertex:
-                        component.append(stack.pop())
-                    for each in component:
-                        del low[each]
-                    yield component
 
 
 def wiring_order(nodes: Iterable[Node]) -> list[Node]:

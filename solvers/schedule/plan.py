@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Iterable
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 from twinloop.block import Timing
@@ -26,7 +27,8 @@ from twinloop.solvers.engine.resolution import AUDIENCES, GUARDS, HISTORIES, LOG
 from twinloop.solvers.engine.roots import Roots
 from twinloop.solvers.engine.scheduler import Scheduler
 from twinloop.solvers.engine.scopes import Scopes
-from twinloop.solvers.engine.unknowns import Structure
+from twinloop.solvers.engine.unknowns import IndexAnalysis
+from twinloop.solvers.ir.graphs import reachable
 from twinloop.solvers.schedule.block_interfaces import Interfaces
 from twinloop.solvers.schedule.feedthrough import TIME, flow_of, operations_of
 from twinloop.solvers.schedule.ordering import MOST_UNKNOWNS, Ordering, wiring_order
@@ -166,7 +168,7 @@ class Plan:
             self.needs[LOG].shape and LogRows,
             self.previewed and Previews,
             self.presets and Presets,
-            *((self.consistency, Roots, IndexReduction, Structure) if self.implicit_states else ()),
+            *((self.consistency, Roots, IndexReduction, IndexAnalysis) if self.implicit_states else ()),
             self.scopes and Scopes,
         ]
         return [Scheduler, Inside, self.integrator, *(part for part in optional if isinstance(part, type))]
@@ -174,14 +176,10 @@ class Plan:
     @functools.cached_property
     def sampled_loops(self) -> set[Node]:
         """The nodes that wires join to a sampled block, in either direction."""
-        found = {node for node in self.nodes if node.block.sampled}
-        pending = list(found)
-        while pending:
-            node = pending.pop()
-            fresh = {port.node for port in (*self._readers[node], *node.sources.values())} - found
-            found |= fresh
-            pending += fresh
-        return found
+        return reachable(
+            (node for node in self.nodes if node.block.sampled),
+            lambda node: [port.node for port in (*self._readers[node], *node.sources.values())],
+        )
 
     @property
     def consistency(self) -> type[Consistency]:
@@ -196,6 +194,8 @@ class Plan:
             for port in self.implicit_states
             if port.node.has("output") and port.name in self.interfaces.mentioned(port.node, "output")
         ]
+        states = set(self.implicit_states)
+        shown += [node for node in self.nodes if not states.isdisjoint(node.sources.values())]
         return self._downstream(shown, feedthrough=True).union(*(loop.nodes for loop in self.loops))
 
     def having(self, method: str) -> list[Node]:
@@ -209,44 +209,27 @@ class Plan:
         return not self.is_held(node) or bool(node.names(Kind.STATE))
 
     def _downstream(self, start: Iterable[Node], *, feedthrough: bool) -> set[Node]:
-        found = set(start)
-        pending = list(found)
-        while pending:
-            for reader in self._readers[pending.pop()]:
-                node = reader.node
-                passes = not self.is_held(node) and any(
-                    reader.name in each for each in self.flows[node].depends.values()
-                )
-                if node not in found and (passes or not feedthrough):
-                    found.add(node)
-                    pending.append(node)
-        return found
+        def passes(reader: Port) -> bool:
+            depends = self.flows[reader.node].depends.values()
+            return not self.is_held(reader.node) and any(reader.name in each for each in depends)
+
+        return reachable(start, lambda node: [x.node for x in self._readers[node] if not feedthrough or passes(x)])
 
     def _needed_by_rates(self) -> set[Node]:
         """The nodes whose outputs change within a step and reach a derivative."""
-        free = [node for node in self.nodes if not self.is_held(node)]
-        origins = [node for node in free if node.block.sampled or self.flows[node].uses_time or node.names(Kind.STATE)]
-        changing = self._downstream(origins, feedthrough=True)
-        pending = []
-        for node in self.having("derivative"):
-            for name in self.interfaces.mentioned(node, "derivative"):
-                pending += (
-                    [node.sources[name]]
-                    if name in node.sources
-                    else [Port(node, name)]
-                    if name in self.flows[node].depends
-                    else []
-                )
-        needed: set[Node] = set()
-        while pending:
-            port = pending.pop()
-            node, flow = port.node, self.flows[port.node]
-            if node in changing and node not in needed and port.name in flow.depends.keys() - flow.copies:
-                needed.add(node)
-                pending += [
-                    node.sources[name] for each in flow.depends.values() for name in each if name in node.sources
-                ]
-        return needed
+        held = set(filter(self.is_held, self.nodes))
+        timed = [node for node in self.nodes if node not in held and (node.block.sampled or self.flows[node].uses_time)]
+        # A wire may leave from the state of a block that holds its outputs.
+        stateful = [node for node in self.nodes if node.names(Kind.STATE)]
+        changing = self._downstream([*timed, *stateful], feedthrough=True) - held
+
+        def computing(node: Node, names: Iterable[str]) -> list[Node]:
+            ports = [node.sources.get(name) or Port(node, name) for name in names]
+            flows = [(port, self.flows[port.node]) for port in ports if port.node in changing]
+            return [port.node for port, flow in flows if port.name in flow.depends.keys() - flow.copies]
+
+        read = [computing(node, self.interfaces.mentioned(node, "derivative")) for node in self.having("derivative")]
+        return reachable(chain(*read), lambda x: computing(x, chain(*self.flows[x].depends.values())))
 
     def varying(self, varied: Collection[Port]) -> set[Port]:
         """The fields that need a copy in each lane, if members differ in `varied` and in their random streams."""

@@ -209,7 +209,7 @@ class Expressions(Variables):
     def indexed(self, owner: Any, key: Any, name: str = "values") -> Any:
         """`owner[key]`."""
         if owner is np.r_:
-            return self.call(np.hstack, tuple(key) if isinstance(key, IndexKeys) else (key,))
+            return self.call(np.concatenate, tuple(key) if isinstance(key, IndexKeys) else (key,))
         if isinstance(owner, tuple):
             return plain(self.item(owner, key))
         if isinstance(owner, Array | np.ndarray):

@@ -231,6 +231,10 @@ def argmax(a: Any) -> int:
     return argmin(-a)
 
 
+difference: Callable[[Any, Any], Any] = lambda a, b: a != b if a.dtype == bool else a - b  # noqa: E731
+"""As np.diff takes it. A lambda is written out in place."""
+
+
 def cumsum(a: Any) -> Any:
     """Running sums."""
     sums = a + 0

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from twinloop.fields import Kind
-from twinloop.graph import Node
+from twinloop.graph import Node, Port
 from twinloop.solvers.backends.c.values import Array, Number, Size
 from twinloop.solvers.backends.c.wiring import Wiring
+from twinloop.solvers.engine.monitors import NODES
+from twinloop.solvers.ir.graphs import reachable
 from twinloop.ticks import slack
 
-_NODES = 5
-_MOST_PIECES = 1000
+_MOST_SUBSTEPS = 1000
 
 
 def stage_time(t: float, end: float, latest: float, share: float) -> float:
@@ -19,7 +20,7 @@ def stage_time(t: float, end: float, latest: float, share: float) -> float:
     return min(end if share == 1.0 else t + (end - t) * share, latest)
 
 
-def piece_end(t: float, arrival: float, jump: float, longest: float) -> tuple[float, float]:
+def substep_end(t: float, arrival: float, jump: float, longest: float) -> tuple[float, float]:
     """Where a step ends, given the next jump and the longest step allowed, and the latest time that blocks may see."""
     end, latest = arrival, math.inf
     if jump - slack(jump) / 2 <= arrival:
@@ -62,16 +63,16 @@ class Integration(Wiring):
 
     def _changes(self, node: Node) -> bool:
         """Whether a node's ports may change between ticks."""
-        seen, pending = {node}, [node]
-        while pending:
-            each = pending.pop()
-            if self.plan.is_held(each):
-                continue
-            if each.names(Kind.STATE) or self.plan.flows[each].uses_time:
-                return True
-            pending += [port.node for port in each.sources.values() if port.node not in seen]
-            seen.update(pending)
-        return False
+
+        def sources(each: Node) -> list[Port]:
+            return [] if self.plan.is_held(each) else list(each.sources.values())
+
+        upstream = reachable([node], lambda each: [port.node for port in sources(each)])
+        return any(
+            each.names(Kind.STATE) or self.plan.flows[each].uses_time
+            for each in upstream
+            if not self.plan.is_held(each)
+        ) or any(port.field.kind is Kind.STATE for each in upstream for port in sources(each))
 
     @property
     def is_cut(self) -> bool:
@@ -88,17 +89,17 @@ class Integration(Wiring):
         with self.in_precision(self.time_type):
             t, end = Number("t", self.time_type), code.declare("arrival", arrival()) if arrival else None
         if not self.is_cut:
-            self._write_piece(step, t if arrival else None, end, math.inf)
+            self._write_substep(step, t if arrival else None, end, math.inf)
             return
-        piece = self.unit.local("piece")
-        with code.braces(f"for (int32_t {piece} = 0; ; {piece}++)"):
+        substep = self.unit.local("substep")
+        with code.braces(f"for (int32_t {substep} = 0; ; {substep}++)"):
             with self.in_precision(self.time_type):
-                limits = code.call(piece_end, t, end, self._least("next_jump"), self._least("max_step"))
+                limits = code.call(substep_end, t, end, self._least("next_jump"), self._least("max_step"))
                 length = code.declare("h", code.apply("-", limits[0], t))
-            self._write_piece(length, t, *limits)
+            self._write_substep(length, t, *limits)
             with self.in_precision(self.time_type):
                 code.emit(f"if ({code.apply('>=', limits[0], end).code}) break;")
-            self.fail_if(f"{piece} == {_MOST_PIECES}", None, "RESET_LOOP")
+            self.fail_if(f"{substep} == {_MOST_SUBSTEPS}", None, "RESET_LOOP")
             code.emit(f"t = {limits[0].code};")
             settle()
 
@@ -117,7 +118,7 @@ class Integration(Wiring):
                 code.emit(f"if ({test.code}) {least.code} = {value.code};")
         return least
 
-    def _write_piece(self, h: Any, t: Number | None, end: Any, latest: Any) -> None:
+    def _write_substep(self, h: Any, t: Number | None, end: Any, latest: Any) -> None:
         code = self.code
         self._stages = {node: self.unit.local(f"{self.members[node]}_stages") for node in self.stateful}
 
@@ -146,7 +147,7 @@ class Integration(Wiring):
                                 self.call(node, "derivative", element, t=now, rates=f"&{rates}")
                 self._each_state(lambda x, k: code.apply("+", k(4), code.apply("*", self._reach(h, stage), k(stage))))
         if recorders := self.recorders[1]:
-            with code.counting([_NODES], "node") as (number,):
+            with code.counting([NODES], "node") as (number,):
                 self._each_state(
                     lambda x, k: code.call(
                         interpolated, k(4), code.cast(h, code.real), *map(k, range(4)), code.apply("/", number, 4)

@@ -132,12 +132,11 @@ class Library(Records):
         """A binary operator, on numbers or arrays."""
         if symbol == "@":
             return self.matmul(a, b)
-        if (
-            symbol in "+*"
-            and (is_sequence(a) or is_sequence(b))
-            and self.array_type(a) is self.array_type(b) is Type.BOOL
-        ):
-            symbol = "|" if symbol == "+" else "&"
+        if symbol in ("+", "*") and self.array_type(a) is self.array_type(b) is Type.BOOL:
+            if symbol == "*" or is_sequence(a) or is_sequence(b):
+                symbol = "|" if symbol == "+" else "&"
+            elif self.checked and not is_known((a, b)):
+                raise Refusal("a sum of bools counts in Python, and is `or` in NumPy. Write int() or `or`")
         return self.map(functools.partial(self.apply, symbol), a, b)
 
     def array_type(self, value: Any) -> Type:
@@ -194,7 +193,7 @@ class Library(Records):
         kind = max(array.type, Type.LONG) if type(start) is int else array.type
         result = self.storage([array.shape[k] for k in kept], kind, "totals") if kept else None
         for k in axes if start is None else ():
-            self.fail_if(self.apply("==", array.shape[k], 0), "an empty array has no least or greatest entry")
+            self.fail_if(self.apply("==", array.shape[k], 0), "an empty array has no minimum or maximum")
         with self.counting([array.shape[k] for k in kept]) as outer:
 
             def element(inner: Sequence[Size]) -> Any:

@@ -67,9 +67,9 @@ SHORTHANDS: dict[Any, Callable[..., Any]] = {
     np.outer: lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
     np.trace: lambda a: np.sum(np.diag(a)),
     np.diff: lambda a, *, axis=-1: (
-        np.asarray(a)[..., 1:] - np.asarray(a)[..., :-1]
+        forms.difference(np.asarray(a)[..., 1:], np.asarray(a)[..., :-1])
         if axis == -1
-        else forms.moved(np.delete, a, 0, axis) - forms.moved(np.delete, a, -1, axis)
+        else forms.difference(forms.moved(np.delete, a, 0, axis), forms.moved(np.delete, a, -1, axis))
     ),
     np.flip: lambda m, axis=None: (
         np.ravel(m)[::-1].reshape(np.shape(m)) if axis is None else forms.moved(np.flip, m, axis)

@@ -9,7 +9,7 @@ import numpy as np
 
 from twinloop.solvers.backends.c import names
 from twinloop.solvers.backends.c.body import Line
-from twinloop.solvers.backends.c.expressions import SYMBOLS, Closure, Expressions, Iterated
+from twinloop.solvers.backends.c.expressions import SYMBOLS, Closure, Expressions, Items, Iterated
 from twinloop.solvers.backends.c.records import Fixed
 from twinloop.solvers.backends.c.sources import assigned_names, jumps_out
 from twinloop.solvers.backends.c.values import (
@@ -37,7 +37,6 @@ class Statements(Expressions):
     raises = False
     loops: list[tuple[ast.stmt, dict[str, str]]]
     """The enclosing loops, with the labels of those that are unrolled."""
-    commented_until = 0
 
     def statements(self, nodes: list[ast.stmt]) -> bool:
         """Translate a suite."""
@@ -47,6 +46,8 @@ class Statements(Expressions):
             try:
                 if method is None:
                     raise Refusal(f"C has no `{ast.unparse(node).split()[0].rstrip(':')}` statement")
+                if isinstance(node, ast.For | ast.While) and node.orelse:
+                    raise Refusal("a loop's `else` is not exported. Use a flag")
                 notes, at = self._comments_of(node), len(self.lines)
                 ends = bool(method(node))
                 self.lines[at:at] = notes if len(self.lines) > at else []
@@ -101,7 +102,8 @@ class Statements(Expressions):
             raise Refusal(f"{len(values)} values cannot be unpacked into {len(targets)}")
         for k, value in enumerate(values):
             if not all(self._leaves_alone(earlier, value) for earlier in targets[:k]):
-                values[k] = self._detached(value, getattr(targets[k], "id", getattr(targets[k], "attr", "value")))
+                name = getattr(targets[k], "id", getattr(targets[k], "attr", "value"))
+                values[k] = self._detached(value, name, assigned_names(*targets[:k]))
         for target, value in zip(targets, values, strict=True):
             self.assign(target, value)
 
@@ -114,8 +116,9 @@ class Statements(Expressions):
             return names.identifier(target.attr) not in value.code and is_known(value.span)
         return False
 
-    def _detached(self, value: Any, name: str) -> Any:
-        if isinstance(value, Array) and value.roots & set(self.knowledge.variables.values()):
+    def _detached(self, value: Any, name: str, rebound: set[str]) -> Any:
+        """A view stays one, as in Python, unless its storage is about to be reused for another array."""
+        if isinstance(value, Array) and value.roots & set(map(self.knowledge.variables.get, rebound)):
             return self.copy(value, name)
         return self.pinned(value, f"new_{name}")
 
@@ -222,8 +225,6 @@ class Statements(Expressions):
 
     @contextmanager
     def _looping(self, node: ast.For | ast.While, labels: dict[str, str]) -> Iterator[None]:
-        if node.orelse:
-            raise Refusal("a loop's `else` is not exported. Use a flag")
         self.unsettle(assigned_names(node))
         self.loops.append((node, labels))
         self.passes.append((self.unit.local("pass"), set()))
@@ -259,8 +260,15 @@ class Statements(Expressions):
             self.emit(GIVE_UP)
 
     def _for_statement(self, node: ast.For) -> bool:
-        iterable = self.value(node.iter)
-        items = self.items(iterable)
+        outer, earlier = self.iterated, set(self.originals)
+        items = self.items(iterable := self.value(node.iter))
+        self.iterated = outer | (self.originals.keys() - earlier)
+        try:
+            return self._loop_over(node, iterable, items)
+        finally:
+            self.iterated = outer
+
+    def _loop_over(self, node: ast.For, iterable: Any, items: Items) -> bool:
         if items.length == 0 or (items.length == 1 and not jumps_out(node.body)):
             return self._unrolled(node, self.unpacked(Iterated(items)))
         before = dict(self.scope.bindings)
@@ -302,7 +310,7 @@ class Statements(Expressions):
             self.statements(node.body)
 
     def _unrolled(self, node: ast.For, items: list[Any]) -> bool:
-        if not jumps_out(node.body) and not node.orelse:
+        if not jumps_out(node.body):
             for item in items:
                 self.assign(node.target, item)
                 if self.statements(node.body):

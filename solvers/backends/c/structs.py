@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import math
-import re
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -33,8 +32,9 @@ from twinloop.solvers.backends.c.values import (
     plain,
     strides_of,
 )
+from twinloop.solvers.schedule.block_interfaces import options_of
+from twinloop.solvers.schedule.layout import UNSTORED
 
-_UNSTORED = (Kind.OPTION, Kind.WIRED, Kind.INPUTS, Kind.OUTPUTS)
 _NEVER_WRITTEN = (Kind.PARAM, Kind.INPUT, Kind.RANDOM)
 
 
@@ -57,11 +57,8 @@ class Setup(NamedTuple):
 def constants_of(node: Node, setup: Setup) -> dict[str, Any]:
     """The fields whose values go into the code."""
     fed = {*node.sources, *node.driven}
-    found: dict[str, Any] = {
-        name: getattr(node.block, name) for name in (*node.names(Kind.OPTION, Kind.TABLE), *TIMING)
-    }
-    found |= {name: node.fields[name].default in fed for name in node.names(Kind.WIRED)}
-    found |= {name: np.asarray(found[name], node.fields[name].dtype) for name in node.names(Kind.TABLE)}
+    found = options_of(node) | {name: getattr(node.block, name) for name in TIMING}
+    found |= {name: np.asarray(getattr(node.block, name), node.fields[name].dtype) for name in node.names(Kind.TABLE)}
 
     def freeze(name: str) -> None:
         values = setup.values[name].reshape(math.prod(node.width), *node.shapes[name])
@@ -73,7 +70,7 @@ def constants_of(node: Node, setup: Setup) -> dict[str, Any]:
             freeze(name)
     for name in node.names(Kind.DERIVED) if found.keys() >= set(node.names(Kind.PARAM, Kind.RANDOM)) else ():
         freeze(name)
-    return found | {"sampled": node.block.sampled}
+    return found
 
 
 def identity_of(node: Node, setup: Setup) -> Hashable:
@@ -114,7 +111,7 @@ class Struct(Owner):
         self.counts, self.counts_seen = counts, set(counts)
         """The integers that a stock block keeps for itself and that grow without end: as given, and as found."""
         self.stored = [
-            key for key, each in node.fields.items() if each.kind not in _UNSTORED and key not in self.constants
+            key for key, each in node.fields.items() if each.kind not in UNSTORED and key not in self.constants
         ]
         self.members = names.distinct(self.stored)
         self.members |= {output: self.members[state] for output, state in setup.copies.items()}
@@ -251,10 +248,7 @@ class Struct(Owner):
     @functools.cached_property
     def used(self) -> list[str]:
         """The fields that its functions touch, and its outputs and states. Ask once they are all translated."""
-        reached = self.unit.reached(each.symbol for each in self.functions.values())
-        found = {
-            name for each in reached for name in re.findall(r"\bself->(\w+)", "\n".join(self.unit.definitions[each]))
-        }
+        found = self.unit.members_used(each.symbol for each in self.functions.values())
         kept = self.node.names(Kind.OUTPUT, Kind.STATE)
         return [
             name

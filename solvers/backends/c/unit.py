@@ -13,6 +13,7 @@ import numpy as np
 
 from twinloop.solvers.backends.c import names
 from twinloop.solvers.backends.c.values import Array, Refusal, Type, strides_of
+from twinloop.solvers.ir.graphs import reachable
 
 MOST_TABLE_ENTRIES = 2_000_000
 STATUSES = {
@@ -123,10 +124,14 @@ class Unit:
 
     def reached(self, lines: Iterable[str]) -> list[str]:
         """The definitions that some code needs, in an order that C accepts."""
-        found: set[str] = set()
-        pending = ["\n".join(lines)]
-        while pending:
-            fresh = (self.definitions.keys() & set(names.tokens(pending.pop()))) - found
-            found |= fresh
-            pending += ["\n".join(self.definitions[each]) for each in fresh]
+
+        def used_in(code: Iterable[str]) -> set[str]:
+            return self.definitions.keys() & set(names.tokens("\n".join(code)))
+
+        found = reachable(used_in(lines), lambda each: used_in(self.definitions[each]))
         return [each for each in self.definitions if each in found]
+
+    def members_used(self, functions: Iterable[str]) -> set[str]:
+        """The members of `self` that some functions touch, themselves or in those that they call."""
+        lines = (line for each in self.reached(functions) for line in self.definitions[each])
+        return {name for line in lines for name in re.findall(r"\bself->(\w+)", line)}

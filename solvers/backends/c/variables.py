@@ -49,6 +49,8 @@ class Variables(Library):
     """For each enclosing loop, a placeholder made at its start, and the roots written in it so far."""
     originals: dict[str, frozenset[str]]
     """For storage that holds a copy in place of a reference, the roots that it was copied from."""
+    iterated: frozenset[str] = frozenset()
+    """Those copies that an enclosing loop runs over."""
     unfinished_from: int
     """The first line that may still run."""
 
@@ -115,10 +117,9 @@ class Variables(Library):
         for _, written in self.passes:
             written |= roots
         for root, originals in self.originals.items():
-            uses = read_names(self.scope.source.node) if may_overlap(roots, originals) else ()
-            if root in roots or any(
-                x.id in self.holders.get(root, ()) and x.lineno >= self.unfinished_from for x in uses
-            ):
+            uses = read_names(self.scope.source.node) if may_overlap(roots, originals) else []
+            is_read = any(x.id in self.holders.get(root, ()) and x.lineno >= self.unfinished_from for x in uses)
+            if root in roots or is_read or (root in self.iterated and may_overlap(roots, originals)):
                 raise Refusal(COPIED)
 
     def _named(self, name: str, value: Any) -> Any:

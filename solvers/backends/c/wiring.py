@@ -1,7 +1,6 @@
 """Calls of the blocks' functions on one controller's structs, with the copies along the wires."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -185,14 +184,10 @@ class Wiring:
     def feed(self, node: Node, method: str, element: Size) -> None:
         """Copy in those wired inputs that a method reads."""
         struct = self.structs[node]
-        text = "\n".join(
-            line
-            for each in self.unit.reached([struct.functions[method].symbol])
-            for line in self.unit.definitions[each]
-        )
+        used = self.unit.members_used([struct.functions[method].symbol])
         for name, source in node.sources.items():
             fed_already = method in ("update", "record", "guard", "reset") and name in self._fresh_after_output(node)
-            if re.search(rf"\bself->{struct.members[name]}\b", text) and not fed_already:
+            if struct.members[name] in used and not fed_already:
                 size = math.prod(node.shapes[name])
                 first = self.code.apply("*", element, size) if source.size > size else 0
                 self.copy(self.field(node, name, element), self.reader(source), first)
@@ -201,17 +196,8 @@ class Wiring:
         if node not in self.plan.sequence or self.plan.sequence.count(node) > 1 or not self.acts(node, "output"):
             return set()
         struct, depends = self.structs[node], self.plan.flows[node].depends
-        text = "\n".join(
-            line
-            for each in self.unit.reached([struct.functions["output"].symbol])
-            for line in self.unit.definitions[each]
-        )
-        return {
-            name
-            for each in depends.values()
-            for name in each
-            if re.search(rf"\bself->{struct.members.get(name)}\b", text)
-        }
+        used = self.unit.members_used([struct.functions["output"].symbol])
+        return {name for each in depends.values() for name in each if struct.members.get(name) in used}
 
     def call(self, node: Node, method: str, element: Size, /, *, fed: bool = True, **given: Any) -> Any:
         """Call a method of one element. Returns its result."""

@@ -164,7 +164,7 @@ class Image(NamedTuple):
     steps_in_a_run: float
     stretches_in_a_run: float
     ends_every_step: int
-    """Operands are earlier operations, or for LOAD an offset and a `Number`. A complaint demands `value`."""
+    """Whether a score has no preview, so that it is only right where a step ends."""
     state_count: int
     solver: SolverWords
     variables: list[Variable]

@@ -28,10 +28,7 @@ def traced(bitcode: bytes, symbol: str, new_symbol: str) -> Any:
     for function in module.functions:
         if not function.is_declaration and function.name != symbol:
             function.add_function_attribute("alwaysinline")
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, target.pass_builder())
+    target.run_passes(module, "always_inliner", "global_dead_code_eliminate")
     method = module.get_function(symbol)
     method.name = new_symbol
     frame = str(list(method.arguments)[2]).rpartition(" ")[2]

@@ -7,13 +7,12 @@ from collections import Counter
 from twinloop.solvers.ir import target
 from twinloop.solvers.ir.steps import hook_symbol
 
-_FUNCTION = re.compile(r'^define [^@]*@("[^"]*"|[-\w.$]+)\(.*?^}$', re.MULTILINE | re.DOTALL)
 _CALLEE = re.compile(r'\bcall [^@\n]*@("[^"]*"|[-\w.$]+)\(')
 
 
 def inlined_within(text: str, most_lines: int) -> str:
     """A module's text, in which only the routines whose copies would add more than so many lines stay apart."""
-    bodies = {match[1]: match[0] for match in _FUNCTION.finditer(text)}
+    bodies = {match[1]: match[0] for match in target.FUNCTION.finditer(text)}
     callees = {name: [each for each in _CALLEE.findall(body) if each in bodies] for name, body in bodies.items()}
     calls = Counter(each for called in callees.values() for each in called)
     apart, entered = set[str](), set[str]()

@@ -89,8 +89,7 @@ def _with_methods(text: str, interfaces: Iterable[Interface]) -> tuple[Any, bool
     """A module, with those of the methods that it calls."""
     from twinloop.solvers.backends.llvm.comparisons import traced
 
-    module, portable = llvm.parse_assembly(text), True
-    module.triple, module.data_layout = llvm.get_process_triple(), str(target.target_machine().target_data)
+    module, portable = target.parse_for_host(text), True
     called = {function.name for function in module.functions}
     methods = {method_symbol(each, copy): each for each in interfaces for copy in (False, True)}
     for symbol in sorted(called & methods.keys()):

@@ -82,7 +82,9 @@ def widen(module: Any, symbols: Collection[str], size: int, lanes: int, shared: 
     except RuntimeError as error:
         raise Unsuited(f"one of its instructions has no form for vectors: {error}") from None
     # A full optimisation would keep more vectors in registers than there are.
-    _run(module, "always_inliner", "sroa", "instruction_combine", "simplify_cfg", "global_dead_code_eliminate")
+    target.run_passes(
+        module, "always_inliner", "sroa", "instruction_combine", "simplify_cfg", "global_dead_code_eliminate"
+    )
     return module, widener.size // 8
 
 
@@ -106,25 +108,16 @@ def _scalar_text(module: Any, exported: Collection[str]) -> str:
     module = llvm.parse_assembly(re.sub(rf"(?ms)^define double {PARTNER}\(.*?^}}$", across_lanes, text))
     with target.llvm_options(_STAYING_IN_MEMORY):
         target.optimise(module, exported, vectors=False)
-    _run(module, "instruction_namer")
+    target.run_passes(module, "instruction_namer")
     if (text := str(module)).count("\n") > _MOST_LINES:
         raise Unsuited("it is too long")
     if has_side_entries(text):
-        _run(module, "register_to_memory", "instruction_namer")
+        target.run_passes(module, "register_to_memory", "instruction_namer")
         module = llvm.parse_assembly(with_single_entries(str(module)))
-        _run(module, "sroa")
-    library = llvm.parse_assembly(scalar_library())
-    library.triple, library.data_layout = module.triple, module.data_layout
-    module.link_in(library)
-    _run(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")
+        target.run_passes(module, "sroa")
+    module.link_in(target.parse_for_host(scalar_library()))
+    target.run_passes(module, "lower_switch", "loop_simplify", "lcssa", "instruction_namer")
     return str(module)
-
-
-def _run(module: Any, *names: str) -> None:
-    passes = llvm.create_new_module_pass_manager()
-    for name in names:
-        getattr(passes, f"add_{name}_pass")()
-    passes.run(module, target.pass_builder())
 
 
 def _entry(name: str, callee: str, returns: str, wanted: int, stride: int, lanes: int) -> str:

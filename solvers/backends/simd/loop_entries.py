@@ -4,7 +4,9 @@ import itertools
 import re
 from collections.abc import Collection, Mapping
 
-from twinloop.solvers.backends.simd.parsing import FUNCTION, plainly_named
+from twinloop.solvers.backends.simd.parsing import plainly_named
+from twinloop.solvers.ir.graphs import components
+from twinloop.solvers.ir.target import FUNCTION
 
 _BLOCK = re.compile(r"^(\w+):\n(.*?)(?=^\w+:$|^}$)", re.MULTILINE | re.DOTALL)
 _TARGET = re.compile(r"label %(\w+)")
@@ -12,15 +14,15 @@ _TARGET = re.compile(r"label %(\w+)")
 
 def has_side_entries(text: str) -> bool:
     """Whether any loop of a module has several entries."""
-    return any(_entries(dict(_BLOCK.findall(plainly_named(each)))) for each in FUNCTION.findall(text))
+    return any(_entries(dict(_BLOCK.findall(plainly_named(each[0])))) for each in FUNCTION.finditer(text))
 
 
 def with_single_entries(text: str) -> str:
     """For a module with no phis. All ways into such a loop, and round it, go by one block that picks the entry."""
-    return FUNCTION.sub(lambda match: _mended(plainly_named(match[0])), text)
+    return FUNCTION.sub(lambda match: _with_hubs(plainly_named(match[0])), text)
 
 
-def _mended(function: str) -> str:
+def _with_hubs(function: str) -> str:
     blocks = dict(_BLOCK.findall(function))
     for number in itertools.count():
         if not (entries := _entries(blocks)):
@@ -55,15 +57,7 @@ def _entries(blocks: Mapping[str, str]) -> list[str]:
 
 
 def _cycles(labels: Collection[str], successors: Mapping[str, list[str]]) -> list[list[str]]:
-    """The sets of two or more blocks that all lead to each other."""
-    from scipy.sparse import csgraph, csr_array
-
-    index = {label: k for k, label in enumerate(labels)}
-    edges = [(index[label], index[each]) for label in labels for each in successors[label] if each in index]
-    if not edges:
-        return []
-    graph = csr_array(([1] * len(edges), tuple(zip(*edges, strict=True))), shape=(len(index), len(index)))
-    found: dict[int, list[str]] = {}
-    for label, component in zip(labels, csgraph.connected_components(graph, connection="strong")[1], strict=True):
-        found.setdefault(component, []).append(label)
-    return [each for each in found.values() if len(each) > 1]
+    """The sets of two or more blocks that all lead to each other, each in the order of the labels."""
+    rank = {label: k for k, label in enumerate(labels)}
+    found = components(labels, lambda label: filter(rank.__contains__, successors[label]))
+    return [sorted(each, key=rank.__getitem__) for each in found if len(each) > 1]

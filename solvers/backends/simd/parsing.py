@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
+from twinloop.solvers.ir.target import FUNCTION
+
 CASTS = frozenset("trunc zext sext fptrunc fpext fptoui fptosi uitofp sitofp ptrtoint inttoptr bitcast".split())  # noqa: SIM905
 _ARITHMETIC = re.compile(r"f?(add|sub|mul)|[fsu](div|rem)|shl|[al]shr|and|x?or|[fi]cmp|fneg|freeze")
 _NAME = re.compile(r'@"[^"]*"|%("[^"]*"|[-\w.$]+)|^("[^"]*"|[-\w.$]+):.*', re.MULTILINE)
-FUNCTION = re.compile(r"^define .*?^}$", re.MULTILINE | re.DOTALL)
 _HEAD = re.compile(r'(void|ptr|double|float|i\d+|\{.*?\}|\[.*?\]) (@"[^"]*"|[@%][-\w.$]+)\((.*)\)')
 _TYPE_START = re.compile(r"\b(ptr|double|float|i\d+|label|void)\b|[\[{<]")
 _ATTRIBUTE = re.compile(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from twinloop.solvers.backends.simd.parsing import Function
+from twinloop.solvers.ir.graphs import reachable
 
 
 class Regions:
@@ -43,12 +44,7 @@ class Regions:
         return [header for header, blocks in self.loops.items() if source in blocks and target not in blocks]
 
     def _leading_to(self, ends: Iterable[str], start: str) -> set[str]:
-        found, pending = {start}, list(ends)
-        while pending:
-            if (label := pending.pop()) not in found:
-                found.add(label)
-                pending += self.predecessors[label]
-        return found
+        return reachable([start, *ends], lambda label: () if label == start else self.predecessors[label])
 
     def _common_dominator(self, labels: Iterable[str]) -> str:
         found = set(labels)

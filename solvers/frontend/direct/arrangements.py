@@ -59,7 +59,9 @@ def by_numpy(function: Any, code: Code, *arguments: Any, **keywords: Any) -> Any
 
     if "out" in keywords:
         raise Unsupported(f"out= in {function.__name__}")
-    return _made(code, run(ones), run(symbols))
+    made = _made(code, model := run(ones), run(symbols))
+    is_view = function is np.einsum and isinstance(made, Array) and model.base is not None and len(arguments) == 2
+    return replace(made, writable=False) if is_view else made
 
 
 def _made(code: Code, model: Any, result: Any) -> Any:
@@ -72,6 +74,8 @@ def _made(code: Code, model: Any, result: Any) -> Any:
 
 def viewed(function: Any, code: Code, a: Any, *arguments: Any, **keywords: Any) -> Any:
     """The function is given an array with the same strides, which holds each element's position."""
+    if any(isinstance(each, str) and each not in ("C", "F") for each in (*arguments, *keywords.values())):
+        raise Unsupported("an order that follows the layout in memory")
     a = as_array(code, a if is_data(a) or function not in (np.ravel, np.atleast_1d, np.atleast_2d) else (a,))
     if not is_known(*a.shape, *a.strides):
         return _reshaped(function, a, *arguments, **keywords)

@@ -78,6 +78,11 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments or None
 
 
+def _as_list(code: Code, a: Array) -> List:
+    items = sequences.items(code, a)
+    return List(code, [_as_list(code, each) if a.ndim > 1 else as_numpy(each, False) for each in items])
+
+
 def _extend(code: Code, held: List, values: Any) -> None:
     held.items += sequences.items(code, values)
 
@@ -99,7 +104,7 @@ _ARRAY_METHODS: dict[str, Callable[..., Any]] = {
     "reshape": lambda code, a, *shape: FUNCTIONS[np.reshape](code, a, _packed(shape)),
     "transpose": lambda code, a, *axes: transpose(code, a, _packed(axes)),
     "item": lambda code, a: as_numpy(arrays.elements(a).item(), False),
-    "tolist": lambda code, a: List(code, [as_numpy(each, False) for each in sequences.items(code, a)]),
+    "tolist": _as_list,
 }
 _LIST_METHODS: dict[str, Callable[..., Any]] = {
     "append": lambda code, held, value: _extend(code, held, (value,)),

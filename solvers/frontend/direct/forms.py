@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from twinloop.solvers.frontend.rules import EMPTY
+
 _MOST_SORTED = 32
 
 
@@ -146,7 +148,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 def _place_of_extreme(a: Any, sign: int) -> Any:
     flat = np.ravel(a)
     if len(flat) == 0:
-        raise ValueError("an empty array has no least or greatest element")
+        raise ValueError(EMPTY)
     place, best = 0, flat[0]
     for k in range(1, len(flat)):
         beats = ((flat[k] > best if sign > 0 else flat[k] < best) | (flat[k] != flat[k])) & (best == best)
@@ -164,7 +166,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:
     if axis is not None and axis != 0:
         decline("np.take along a later axis")
-    picked = np.asarray(indices)
+    picked = np.asarray(indices) * 1  # Bools are no mask here.
     return np.ravel(a)[picked] if axis is None else np.asarray(a)[picked].copy() if np.ndim(a) > 1 else a[picked]
 
 

@@ -187,7 +187,7 @@ class Frame:
     def _binary_subscr(self, instruction: Instruction) -> None:
         holder, index = self.pop(2)
         if holder is np.r_ and isinstance(index, tuple):
-            self.stack.append(self._invoke(np.hstack, (index,), {}))
+            self.stack.append(self._invoke(holder, (index,), {}))
         else:
             self.stack.append(get_item(self.code, holder, index))
 

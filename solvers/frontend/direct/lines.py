@@ -82,6 +82,7 @@ LINES: dict[Any, Callable[..., Any]] = {
     np.concatenate: _concatenate,
     np.hstack: _stacking(np.atleast_1d, 1),
     np.vstack: _stacking(np.atleast_2d, 0),
+    np.r_: _stacking(np.atleast_1d, 0),
     np.append: _append,
     np.roll: _along_a_line(np.roll, _roll),
     np.diff: _along_a_line(np.diff, _diff),

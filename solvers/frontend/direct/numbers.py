@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from twinloop.solvers.frontend.direct.code import Code, Loop, Unsupported
-from twinloop.solvers.frontend.rules import NOT_WHOLE
+from twinloop.solvers.frontend.rules import NOT_INTEGER
 
 BOOL, INT, UINT, FLOAT, POINTER = "b", "i", "u", "f", "p"
 TYPES = {BOOL: "i1", INT: "i64", UINT: "i64", FLOAT: "double", POINTER: "ptr"}
@@ -149,7 +149,7 @@ def cast(value: Any, kind: str) -> Any:
     if old == FLOAT and code.scope.users:
         limit = 2.0 ** (63 + (kind == UINT))
         fits = (value < limit) & (value >= -limit)
-        code.fail_if(negate(fits), ValueError, NOT_WHOLE)
+        code.fail_if(negate(fits), ValueError, NOT_INTEGER)
     if FLOAT in (old, kind):
         how = f"{'s' if old == INT else 'u'}itofp" if kind == FLOAT else f"fpto{'s' if kind == INT else 'u'}i"
     else:

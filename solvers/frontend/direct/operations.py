@@ -39,6 +39,7 @@ from twinloop.solvers.frontend.direct.numbers import (
 from twinloop.solvers.frontend.direct.reductions import REDUCTIONS, matmul
 from twinloop.solvers.frontend.direct.scalar_functions import MATH, OPERATORS, UFUNCS
 from twinloop.solvers.frontend.direct.sequences import Lazy, List, as_array, items, length
+from twinloop.solvers.frontend.rules import EMPTY
 
 _WORDS = (str, enum.Enum, type(None))
 
@@ -100,6 +101,8 @@ def _on_sequences(code: Code, operation: Any, operands: tuple[Any, ...], in_plac
     if operation not in (operator.add, operator.mul) or len(tuples) != 1 or (in_place and type(operands[0]) is list):
         raise Unsupported(f"{operation.__name__} of these types")
     result = operation(*(each if is_number(each) else items(code, each) for each in operands))
+    if not isinstance(result, tuple):
+        raise Unsupported("a list and one of NumPy's numbers, which make an array")
     if in_place and isinstance(operands[0], List):
         operands[0].items = result
         return operands[0]
@@ -147,7 +150,7 @@ def unpacked(code: Code, values: Any, count: int) -> list[Any]:
 
 def _extreme(choose: Any, code: Code, *given: Any) -> Any:
     if len(given) == 1 and isinstance(a := given[0], Array) and a.ndim == 1:
-        code.fail_if(a.size == 0, ValueError, "an empty array has no least or greatest element")
+        code.fail_if(a.size == 0, ValueError, EMPTY)
         return as_numpy(arrays.fold(code, a.shape, a.get, choose, a.get((0,))), code.scope.users)
     values = items(code, *given) if len(given) == 1 else given
     result = functools.reduce(choose, [as_numpy(each, False) for each in values])

@@ -17,6 +17,7 @@ from twinloop.solvers.frontend.direct.indexing import view
 from twinloop.solvers.frontend.direct.numbers import BOOL, FLOAT, INT, as_numpy, cast, is_known, kind_of, promoted
 from twinloop.solvers.frontend.direct.scalar_functions import UFUNCS, absolute
 from twinloop.solvers.frontend.direct.sequences import as_array, is_data, items
+from twinloop.solvers.frontend.rules import EMPTY
 from twinloop.solvers.ir.interface import LARGEST_FIXED
 
 _MOST_PRODUCTS = 32**3
@@ -64,7 +65,7 @@ def _total(a: Array) -> Any:
 
 
 def _extreme(ufunc: Any, a: Array, element: Any = None) -> Any:
-    a.code.fail_if(a.size == 0, ValueError, "an empty array has no least or greatest element")
+    a.code.fail_if(a.size == 0, ValueError, EMPTY)
     element = element or a.get
     return arrays.fold(a.code, a.shape, element, functools.partial(UFUNCS[ufunc], a.code), element((0,) * a.ndim))
 
@@ -124,10 +125,15 @@ def matmul(code: Code, a: Any, b: Any) -> Any:
     return arrays.build(code, shape, element, inner)
 
 
+def _product(code: Code, x: Any, y: Any) -> Any:
+    x, y = as_numpy(x, False), as_numpy(y, False)
+    return x & y if kind_of(x) == kind_of(y) == BOOL else x * y
+
+
 def _dot(code: Code, a: Any, b: Any) -> Any:
     a, b = as_array(code, a), as_array(code, b)
     if not (isinstance(a, Array) and isinstance(b, Array)):
-        return arrays.elementwise(code, lambda x, y: as_numpy(x, False) * as_numpy(y, False), [a, b])
+        return arrays.elementwise(code, functools.partial(_product, code), [a, b])
     if max(a.ndim, b.ndim) > 2:
         raise Unsupported("np.dot of more than two dimensions")
     return matmul(code, a, b)
@@ -135,7 +141,9 @@ def _dot(code: Code, a: Any, b: Any) -> Any:
 
 def _outer(code: Code, a: Any, b: Any) -> Any:
     a, b = as_array(code, a), as_array(code, b)
-    return arrays.build(code, (*a.shape, *b.shape), lambda index: a.get(index[:1]) * b.get(index[1:]))
+    if (a.ndim, b.ndim) != (1, 1):
+        raise Unsupported("np.outer of matrices")
+    return arrays.build(code, (*a.shape, *b.shape), lambda index: _product(code, a.get(index[:1]), b.get(index[1:])))
 
 
 def _truth(operation: Any, start: bool, a: Array) -> Any:

@@ -137,7 +137,17 @@ def _invert(code: Code, x: Any) -> Any:
 
 
 def absolute(code: Code, x: Any) -> Any:
+    if kind_of(x) == BOOL and is_numpy(x):
+        return x
     return _mathematical("fabs", code, x) if kind_of(x) == FLOAT else select(x < 0, 0 - x, x)
+
+
+def _truncated_remainder(code: Code, a: Any, b: Any) -> Any:
+    """`np.fmod`, which has the dividend's sign."""
+    if common_kind(a, b) == FLOAT:
+        return _BY_NAME["fmod"](code, a, b)
+    rest = divide_with_remainder(code, a, b)[1]
+    return select((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
 def _extreme(beats: Any, code: Code, a: Any, b: Any) -> Any:
@@ -227,7 +237,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
         for name in ("and_", "or_", "xor")
     },
     np.logical_not: lambda code, x: negate(cast(x, BOOL)),
-    np.fmod: lambda code, a, b: cast(_BY_NAME["fmod"](code, a, b), common_kind(a, b)),
+    np.fmod: _truncated_remainder,
     np.float_power: _partial(_mathematical, "pow"),
     np.deg2rad: _BY_NAME["radians"],
     np.rad2deg: _BY_NAME["degrees"],

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import twinloop as tl
-from twinloop.blocks import Constant, Gain, Lag, Sine, Step, Sum
+from twinloop.blocks import Constant, Gain, Integrator, Lag, Sine, Step, Sum
 from twinloop.solvers import RK4, Auto
 
 
@@ -191,3 +191,63 @@ except tl.Interrupted as stop:
     assert run.status == "interrupted"
     assert np.array_equal(run["a.count"].values, 1000 * np.arange(len(run["a.count"])))
     assert run.duration - run["a.count"].time[-1] <= 1.001e-3
+
+
+class Ramps(tl.Block):
+    y: tl.Array = tl.Output(shape=3)
+
+    def output(self, t):
+        self.y = (t - 1, t - 2, t - 3)
+
+
+@pytest.mark.parametrize("by_length", [True, False])
+def test_a_count_of_what_a_mask_picks_follows_its_input_at_once(by_length):
+    class Counts(tl.Block):
+        u: tl.Array = tl.Input(shape=3)
+        y: float = tl.Output()
+
+        def output(self, t):
+            self.y = len(self.u[self.u > 0]) if by_length else np.flatnonzero(self.u > 0).size
+
+    rig = tl.Scenario(count=Counts(), ramps=Ramps(), area=Integrator())
+    run = tl.simulate(rig.connect("ramps", "count").connect("count", "area"), 4.0)
+    assert run.final["area.y"] == pytest.approx(3 + 2 + 1, rel=1e-7)
+
+
+@pytest.mark.parametrize("solver", [Auto(), RK4(0.5)])
+def test_a_wire_from_the_state_of_a_sampled_block_moves_between_its_samples(solver):
+    class Sampled(tl.Block):
+        period = 1.0
+        x: float = tl.State(0.0)
+        y: float = tl.Output()
+
+        def output(self, t):
+            self.y = self.x
+
+        def derivative(self, t, rate):
+            rate.x = 1.0
+
+    rig = tl.Scenario(plant=Sampled(), twice=Gain(gain=2.0), area=Integrator(), stairs=Integrator())
+    rig.connect("plant.x", "twice").connect("twice", "area").connect("plant.y", "stairs")
+    final = tl.simulate(rig, 4.0, solver=solver).final
+    assert (final["area.y"], final["stairs.y"]) == pytest.approx((4.0**2, 0 + 1 + 2 + 3), rel=1e-9)
+
+
+def test_resets_at_one_instant_read_each_others_states_as_they_were():
+    class Swaps(tl.Block):
+        other: float = tl.Input()
+        x: float = tl.State(0.0)
+        done: bool = tl.Memory(False)
+
+        def derivative(self, t, rate):
+            rate.x = 0.0
+
+        def guard(self, t):
+            return 1.0 if self.done else 1.0 - t
+
+        def reset(self, t):
+            self.x, self.done = self.other, True
+
+    rig = tl.Scenario(a=Swaps(), b=Swaps()).connect("a.x", "b.other").connect("b.x", "a.other")
+    final = tl.simulate(rig, 2.0, initial={"a.x": 1.0, "b.x": 2.0}).final
+    assert (final["a.x"], final["b.x"]) == (2.0, 1.0)

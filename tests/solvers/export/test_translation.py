@@ -57,6 +57,14 @@ def newton(u):
     return x
 
 
+def rows_as_views(u):
+    matrix = MATRIX * u
+    if u[0] > 0:
+        matrix = matrix + 1
+    matrix[0], matrix[1] = matrix[1], matrix[0]
+    return matrix[0] - 2 * matrix[1]
+
+
 def inner_functions(u):
     offset = u[0]
 
@@ -109,6 +117,8 @@ IDIOMS = [
     lambda u: TRIPLED(u) + scaled(u),
     lambda u: np.linalg.solve(MATRIX + np.diag(u), u) * np.linalg.det(MATRIX * u),
     lambda u: np.linalg.inv(MATRIX + np.eye(3) * u[0]) @ [0, 1, u[2]],
+    rows_as_views,
+    lambda u: np.r_[MATRIX * u, MATRIX][4] + np.r_[np.diff(u > 0), 1] + ((u[0] > 0) * (u[1] > 0) + 1),
     lambda u: np.cross([0, 0, 1], u) + np.r_[u[1:], 0.5] + np.hstack([1.0, np.diff(u)]),
     lambda u: np.vstack([u, u**2]).mean(axis=0) / np.std(u) + np.median(u),
     lambda u: np.interp(u, [-1, 0, 1], [2.0, 0.0, 3.0]) + np.searchsorted([-1.0, 0.5], u),
@@ -241,6 +251,23 @@ def whole(values):
     return values
 
 
+def aliased_by_a_loop(u):
+    x = u.copy()
+    if u[0] > 0:
+        x = -u
+    for each in x:
+        x[2] += each
+    return x
+
+
+def otherwise(u):
+    for _ in range(0):
+        break
+    else:
+        return -u
+    return u
+
+
 def changing(u):
     x = u
     if u[0] > 0:
@@ -253,6 +280,8 @@ def changing(u):
     [
         (growing, r"Use an array of fixed size"),
         (recursive, "calls itself"),
+        (aliased_by_a_loop, r"\.copy\(\)"),
+        (otherwise, "a loop's `else`"),
         (guarded, "no `try` statement"),
         (aliased, r"\.copy\(\)"),
         (aliased_by_choice, r"\.copy\(\)"),
@@ -261,6 +290,7 @@ def changing(u):
         (changing, r"x is an array of shape \(3,\) on one path"),
         (lambda u: np.fft.fft(u).real, r"fft\(\) has no form in C"),
         (lambda u: u[u > 0].sum(), "Use np.where"),
+        (lambda u: (u[0] > 0) + (u[1] > 0), r"sum of bools.*int\(\)"),
         (lambda u: np.linalg.norm(MATRIX * u, 2), "order"),
         (lambda u: np.sort(MATRIX * u)[0], ""),
         (eval("lambda u: u"), "source of <lambda> cannot be found"),
