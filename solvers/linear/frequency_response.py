@@ -104,11 +104,15 @@ def frequency_response(
     rig, meters = _instrumented(scenario, input, outputs, Exciter(amplitude=amplitude, offset=offset))
     centres = [f"{meter}.centre" for meter in meters]
     graph = check(rig, centres)
-    if _scale(graph.nodes[_EXCITER].units["y"], graph, input) != 1.0:  # The amplitude's unit, or the source's.
-        exciter = Exciter(unit=_unit(graph, input), amplitude=amplitude, offset=offset)
+    unit = _input_unit(scenario, graph, input)
+    if units.conversion(graph.nodes[_EXCITER].units["y"], unit)[0] != 1.0:  # It took the amplitude's, or the source's.
+        exciter = Exciter(unit=unit, amplitude=amplitude, offset=offset)
         graph = check(rig := _instrumented(scenario, input, outputs, exciter)[0], centres)
     nodes, sizes = graph.nodes, [math.prod(graph.nodes[meter].width) for meter in meters]
-    scales = [_scale(nodes[x].sources["u"].unit, graph, path) for x, path in zip(meters, outputs, strict=True)]
+    scales = [
+        units.conversion(nodes[meter].sources["u"].unit, _input_unit(scenario, graph, path))[0]
+        for meter, path in zip(meters, outputs, strict=True)
+    ]
     # Nothing tells a signal that is still on its way from none at all, so dead time is waited out.
     wait = seconds(settle) + sum(
         float(np.max(vars(node.block)["delay"])) for node in nodes.values() if is_dead_time(node)
@@ -139,13 +143,15 @@ def frequency_response(
     )
 
 
-def _unit(graph: Graph, path: str) -> str:
-    return graph.find_part(path, (Kind.INPUT, Kind.OUTPUT, Kind.STATE), "measure").unit
+def _is_input(scenario: Scenario, path: str) -> bool:
+    name, _, port = path.rpartition(".")
+    is_exposed = scenario.exposed.get(path, (Kind.OUTPUT,))[0] is Kind.INPUT
+    return is_exposed or (name in scenario.blocks and port in ports_of(scenario[name], Kind.INPUT))
 
 
-def _scale(unit: str, graph: Graph, path: str) -> float:
-    """What a change of 1 in a unit is in that of a port."""
-    return units.conversion(unit, _unit(graph, path))[0]
+def _input_unit(scenario: Scenario, graph: Graph, path: str) -> str:
+    """An input may have another unit than its source. Any other port needs no conversion, and gives ""."""
+    return graph.find(path, [Kind.INPUT], "measure").unit if _is_input(scenario, path) else ""
 
 
 def _checked_frequencies(frequencies: ArrayLike) -> Array:
@@ -162,10 +168,7 @@ def _instrumented(
     scenario: Scenario, input: str, outputs: Sequence[str], exciter: Exciter
 ) -> tuple[Scenario, list[str]]:
     """The scenario with the sine added, and the names of the correlators on its outputs."""
-    name, _, port = input.rpartition(".")
-    own_input = scenario.exposed.get(input, (Kind.OUTPUT,))[0] is Kind.INPUT
-    is_input = own_input or (name in scenario.blocks and port in ports_of(scenario[name], Kind.INPUT))
-    if is_input and scenario.ports(input, Kind.INPUT)[0] not in scenario.wires:
+    if _is_input(scenario, input) and scenario.ports(input, Kind.INPUT)[0] not in scenario.wires:
         rig = scenario.copy().add(**{_EXCITER: exciter}).connect(_EXCITER, input)
     else:
         rig = scenario.insert(input, **{_EXCITER: exciter})

@@ -72,3 +72,9 @@ def test_amplitudes_and_gains_are_in_the_units_of_the_ports_named(port, output, 
 def test_an_amplitude_is_converted_for_a_port_with_no_wire():
     measured = frequency_response(tl.Scenario(b=InMillimetres()), "b.u", "b.y", 1.0, amplitude="0.1 m")
     assert measured.frdata.item() == pytest.approx(1.0)
+
+
+def test_a_nested_scenario_stands_for_its_one_output():
+    inner = tl.Scenario(b=InMillimetres()).expose(u="b.u", y="b.y")
+    measured = frequency_response(tl.Scenario(plant=inner), "plant.u", "plant", 1.0, amplitude=1.0)
+    assert measured.frdata.item() == pytest.approx(1.0)
