@@ -32,7 +32,8 @@ from twinloop.studies.robots.servo import PERIOD
 
 UNTIL, TUNING_TIME = 6.0, 2.5
 SCORED_FROM = 2.0
-ROBOT = DeltaRobot(torque_lag=2e-3, encoder_step=2 * math.pi / 200_000)  # 10,000 counts a turn, geared 20 to 1.
+ROBOT = DeltaRobot(torque_lag=2e-3, encoder_step=2 * math.pi / 200_000, period=PERIOD)
+"""Its encoders have 10,000 counts a turn, are geared 20 to 1, and are read at each sample."""
 STRIDE = 10  # Samples. Differences over fewer are mostly encoder steps.
 GAIN_RANGES = {"pid.kp": (100.0, 1e4), "pid.ki": (1e3, 1e6), "pid.kd": (5.0, 100.0)}
 CANDIDATES, QUICK_CANDIDATES = 200, 80
@@ -88,7 +89,7 @@ def tracking_loop(
 def training_record(robot: DeltaRobot = ROBOT) -> tl.Experiment:
     """The torques and the encoders' angles over a minute under the untuned PID alone."""
     loop = tracking_loop(TRAINING_PATH, robot=robot)
-    run = tl.simulate(loop, 60.0, log=["pid.command", "robot.angles"], log_period=PERIOD)
+    run = tl.simulate(loop, 60.0, log=["pid.command", "robot.angles"])
     return tl.Experiment.of(run, {"angles": "robot.angles"}, inputs={"torques": "pid.command"}).between(1.0)
 
 
@@ -151,8 +152,7 @@ def run(job: Job) -> dict[str, Any]:
     with job.progress("Tuning", len(FEEDFORWARDS)) as report:
         for name in FEEDFORWARDS:
             loop = build(name, job.seed, QUICK_CANDIDATES if job.quick else CANDIDATES)
-            # Without a period, the log would follow every step of the encoders.
-            runs[name] = job.simulate(loop, UNTIL, "run" if name == "blend" else name, log_period=PERIOD)
+            runs[name] = job.simulate(loop, UNTIL, "run" if name == "blend" else name)
             report(len(runs))
 
     job.save_plot(plot_errors(runs), "errors")
