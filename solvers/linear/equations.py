@@ -167,15 +167,20 @@ def _flow(rates: Array, duration: Fraction) -> Array:
     return flow
 
 
+def common_period(timings: Collection[Timing]) -> Fraction:
+    """The time after which all clocks repeat, or 0 if there are none."""
+    if not timings:
+        return Fraction(0)
+    periods = [timing.period for timing in timings]
+    return Fraction(math.lcm(*(each.numerator for each in periods)), math.gcd(*(each.denominator for each in periods)))
+
+
 def _schedule(timings: Collection[Timing]) -> tuple[Fraction, list[tuple[frozenset[Timing], Fraction]]]:
     """The period after which all clocks repeat; then in order those that strike together, and the wait after."""
     if not timings:
         return Fraction(0), [(frozenset(), Fraction(0))]
-    periods = [timing.period for timing in timings]
-    period = Fraction(
-        math.lcm(*(each.numerator for each in periods)), math.gcd(*(each.denominator for each in periods))
-    )
-    if sum(period / each for each in periods) > _MOST_HITS:
+    period = common_period(timings)
+    if sum(period / timing.period for timing in timings) > _MOST_HITS:
         raise ModelError(
             f"The sampled blocks repeat only every {float(period):g} s, after more than {_MOST_HITS:,} hits. "
             "Give them periods that divide each other."

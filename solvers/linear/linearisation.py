@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from twinloop.graph import Port, whole_of
 from twinloop.results.run import Run
 from twinloop.scenario import Scenario
 from twinloop.solvers.linear.descriptor import add_mass, solve_unknowns
-from twinloop.solvers.linear.equations import Equations, Role, Variable, between, reached
+from twinloop.solvers.linear.equations import Equations, Role, Variable, between, common_period, reached
 from twinloop.solvers.linear.network import Network, is_dead_time, keeps_history
 from twinloop.solvers.linear.points import OperatingPoint, Situation, as_paths, situation_of
 from twinloop.solvers.linear.probes import HYSTERESIS_ADVICE, MOST_STATES, Probe, probes_of
@@ -107,7 +108,8 @@ class _SmallChanges:
         self.equations = Equations([_variable(network, index) for index in range(len(network.z))])
         self._corners: list[tuple[int, int]] = []
         self._blocking: list[str] = []
-        self._add_wires(breaks)
+        self._cut = [index for port in breaks for index in self._indices(port)]
+        self._add_wires()
         self.inputs = [index for path, ports in entries.items() for index in self._add_input(path, ports)]
         self.outputs = [index for path, port in exits.items() for index in self._add_output(path, port)]
         probes, links = probes_of(network), Equations(self.equations.variables)
@@ -123,10 +125,7 @@ class _SmallChanges:
         for probe in probes:
             if not is_dead_time(probe.node):
                 self._add_block(probe)
-        delays = [probe for probe in probes if is_dead_time(probe.node)]
-        self._delayed = {int(probe.outputs[0]) for probe in delays}
-        for probe in delays:
-            self._add_dead_time(probe)
+        self._add_dead_times({int(probe.outputs[0]): probe for probe in probes if is_dead_time(probe.node)})
 
     def checked_path(self) -> NDArray[np.bool_]:
         """The variables through which a change can pass, once it is sure that they have a linear model."""
@@ -164,9 +163,8 @@ class _SmallChanges:
             raise ModelError(f"{port} has no wire, so it carries no signal. Name another port.")
         return self._network.indices[port].ravel()
 
-    def _add_wires(self, breaks: Collection[Port]) -> None:
-        wires = self._network.wires.tocoo()
-        cut = [index for port in breaks for index in self._indices(port)]
+    def _add_wires(self) -> None:
+        wires, cut = self._network.wires.tocoo(), self._cut
         self.equations.add(wires.row, wires.col, wires.data * ~(np.isin(wires.row, cut) | np.isin(wires.col, cut)))
 
     def _add_input(self, path: str, ports: Sequence[Port]) -> list[int]:
@@ -186,8 +184,12 @@ class _SmallChanges:
         return added
 
     def _add_output(self, path: str, port: Port) -> list[int]:
-        added = self._new_vector(path, port, Role.SIGNAL)
-        self.equations.add(added, self._indices(port), 1.0)
+        added, indices = self._new_vector(path, port, Role.SIGNAL), self._indices(port)
+        # An opened input is observed before the break, as an opened output is, so that either gives the loop gain.
+        opened = np.isin(indices, self._cut) & self._network.wired[indices]
+        arriving = self._network.wires[indices].tocoo()
+        self.equations.add(added, indices, ~opened)
+        self.equations.add(np.array(added)[arriving.row], arriving.col, arriving.data * opened[arriving.row])
         return added
 
     def _new_vector(self, path: str, port: Port, role: Role) -> list[int]:
@@ -222,11 +224,28 @@ class _SmallChanges:
         if not passing[:, changing].any() or not (passing[wanted].any() or len(probe.states)):
             self._blocking.append(node.name)
 
-    def _add_dead_time(self, probe: Probe) -> None:
+    def _add_dead_times(self, waiting: dict[int, Probe]) -> None:
+        """`waiting` has them by their outputs. Each is added after those that feed it, whose clock it needs."""
+        if not waiting:
+            return
+        links = Equations(self.equations.variables)
+        links.add(list(waiting), [probe.inputs[0] for probe in waiting.values()], 1.0)
+        on_path = np.flatnonzero(between(abs(self.equations.matrix()) + links.matrix(), self.inputs, self.outputs))
+        period = common_period({timing for index in on_path if (timing := links.variables[index].timing)})
+        input_clock = Timing(period, Fraction(0)) if period else None
+        while waiting:
+            for probe in waiting.values():
+                origins = self._origins(int(probe.inputs[0]), waiting)
+                if waiting.keys().isdisjoint(origins):
+                    break
+            self._add_dead_time(probe, self._clock_of(origins, input_clock))
+            del waiting[int(probe.outputs[0])]
+
+    def _add_dead_time(self, probe: Probe, behind: Timing | None) -> None:
         equations, name, timing = self.equations, probe.node.name, probe.node.block.timing
         source, output = int(probe.inputs[0]), int(probe.outputs[0])
         delay = exact_seconds(float(probe.setting("delay")))
-        clock = timing or self._clock_behind(source)
+        clock = timing or behind
         if not delay:
             equations.add(output, source, 1.0)
         elif clock and delay / clock.period < MOST_STATES and (timing or not self._pade):
@@ -246,14 +265,19 @@ class _SmallChanges:
                 "Take its period away to have it approximated, or measure it with frequency_response."
             )
 
-    def _clock_behind(self, signal: int) -> Timing | None:
-        """The one clock at whose hits alone a signal changes, if there is one."""
-        variables = self.equations.variables
-        follows = np.array([each.role is Role.SIGNAL and not each.timing for each in variables])
-        follows[list(self._delayed)] = False
+    def _origins(self, signal: int, waiting: Collection[int]) -> list[int]:
+        """The inputs, states, held signals and `waiting` outputs that a signal follows at once."""
+        follows = np.array([each.role is Role.SIGNAL and not each.timing for each in self.equations.variables])
+        follows[list(waiting)] = False
         origins = np.flatnonzero(reached((self.equations.matrix() * follows[:, None]).T, [signal]) & ~follows)
-        origins = origins[[index >= len(self._possible) or self._possible[index] for index in origins]]
+        return [index for index in origins.tolist() if index >= len(self._possible) or self._possible[index]]
+
+    def _clock_of(self, origins: Collection[int], input_clock: Timing | None) -> Timing | None:
+        """The one clock at whose hits alone they change, if there is one. A discrete model holds its inputs."""
+        variables = self.equations.variables
         clocks = {variables[index].timing for index in origins if variables[index].role is not Role.INPUT}
+        if not clocks:
+            return input_clock
         if len(clocks) != 1 or any(variables[index].role in (Role.STATE, Role.MEMORY) for index in origins):
             return None
         (clock,) = clocks

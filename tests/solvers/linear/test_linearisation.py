@@ -135,6 +135,7 @@ def test_closed_and_opened_loops():
     assert_same_response(linearise(loop, "plant.u", "plant.u"), 1 / (1 + gain))
     assert_same_response(linearise(loop, "plant.u", "plant", opened="plant.u"), plant)
     assert_same_response(linearise(loop, "pid", "pid", opened="pid"), -gain)
+    assert_same_response(linearise(loop, "plant.u", "plant.u", opened="plant.u"), -gain)
 
 
 def test_a_sampled_controller_gives_the_exact_discrete_loop():
@@ -174,6 +175,16 @@ def test_several_rates_offsets_and_a_dead_time_behind_a_hold_follow_the_simulati
 )
 def test_sampled_blocks_with_buffers_and_flags(block, expected):
     assert_same_response(linearise(tl.Scenario(block=block), "block.u", "block.y"), expected)
+
+
+@pytest.mark.parametrize("opened", ["pid.command", "pid.measurement"])
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_dead_times_in_a_sampled_loop_are_exact_wherever_it_is_opened(opened, names):
+    loop = pid_loop(Lag(), kp=3.0, period=0.1)
+    loop = loop.insert("plant.u", **dict(zip(names, [DeadTime(delay=0.42), DeadTime(delay=0.31)], strict=True)))
+    z, pole, late = np.exp(1j * np.linspace(0.1, 3.0, 7)), math.exp(-0.1), math.exp(-0.07)
+    expected = -3.0 * ((1 - late) * z + late - pole) / (z - pole) * z**-8
+    np.testing.assert_allclose(linearise(loop, opened, opened, opened=opened)(z), expected, rtol=1e-7)
 
 
 def test_a_continuous_dead_time_is_approximated():
