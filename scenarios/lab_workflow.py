@@ -1,12 +1,14 @@
 """The whole journey on a virtual rig: excite, calibrate, sample, tune, check, predict, and run in twin mode.
 
 These are the statements of docs/tutorial.md, with a job's sizes, seed and folder. A test keeps the two the same.
+Unlike the tutorial's, this rig does not obey the model's equations.
 """
 
 import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 import twinloop as tl
 from twinloop import hil
@@ -24,7 +26,7 @@ _DEGREES = {"rad": "deg"}
 
 
 def run(job: Job) -> dict[str, Any]:
-    """`--seed` chooses the rig's true values and its noise. Errors are in degrees."""
+    """`--seed` chooses the rig's constitutive model, its true values and its noise. Errors are in degrees."""
     job.check_honoured()
     rig = hil.Rig(
         devices={"board": hil.Arduino(port="/dev/ttyACM0")},
@@ -32,26 +34,45 @@ def run(job: Job) -> dict[str, Any]:
         sensors={"arm.angle": hil.Sensor(channel="a2", unit="deg", gain=20, offset=-10, min=-5, max=85)},
         twin=True,
     )
-    bench = hidden_rig(rig, seed=job.seed)
+    bench = hidden_rig(rig, seed=job.seed, model_error=True)
     with bench:
         arm = _data_sheet_arm()
         fit, posterior = _calibrate(job, _excite(job, arm, bench))
         plants = posterior.with_noise({"arm.sensor.std": "arm.angle"})
-        tuned, gains = _tune(job, arm, fit, plants)
+        noise = posterior.white_noise["arm.angle"].mean()
+        time = 0.01 * np.arange(3001)
+        angles = np.where(time < 3, 75, 35 + 8 * np.sin(0.2 * np.pi * (time - 3)))
+        loop = _loop(arm, time, angles)
+        loop = loop.with_params(fit.params)
+        tuned, gains = _tune(job, loop, plants)
         robustness, prediction = _study(job, tuned, plants)
-        low, high = np.degrees(np.percentile(prediction.final["error"], [0, 100]))
+        plain, moved = _with_misfit(job, tuned, fit, time, angles)
+        allowance = rms((moved - plain)[time >= 10])
+        least, most = np.degrees(np.percentile(prediction.final["error"], [5, 95]))
+        low, high = max(least - allowance, noise), most + allowance
         with job.progress("Running on the rig", 30.0) as progress:
             run = hil.simulate(tuned, 30.0, rig=bench, progress=progress, **_saved(job, "run.h5"))
     achieved = np.degrees(run.final["error.y"])
-    residual = run["arm_angle_residual.y"].between(10.0).values
+    drift = rms(run["arm_angle_residual.y"].between(10.0).to("deg").values)
+    drifted = drift > 2 * noise
+    if drifted:
+        job.warnings.append(
+            f"The twin drifted from the rig by {drift:.2f}° rms, against {noise:.2f}° of sensor noise. The model "
+            "lacks something, so do not rely on the twin's signals, or on the fitted values as physical ones."
+        )
+    if not low <= achieved <= high:
+        job.warnings.append(f"The rig's error of {achieved:.2f}° is outside the predicted {low:.2f}° to {high:.2f}°.")
     figures = {
         "predicted_rms_low": float(low),
         "predicted_rms_high": float(high),
+        "model_error_allowance": float(allowance),
         "achieved_rms": float(achieved),
         "within_prediction": bool(low <= achieved <= high),
-        "twin_residual_rms": float(np.degrees(np.sqrt(np.mean(residual**2)))),
+        "within_posterior_alone": bool(least <= achieved <= most),
+        "twin_residual_rms": float(drift),
+        "twin_drifted": bool(drifted),
         "held_out_rms": fit.test_rms["arm.angle"],
-        "estimated_noise": float(posterior.noise["arm.angle"].mean()),
+        "estimated_noise": float(noise),
         "error_unit": "deg",
         "estimated_delay_s": fit.params["arm.lag.delay"],
         "converged": posterior.converged,
@@ -63,6 +84,11 @@ def run(job: Job) -> dict[str, Any]:
         robustness.report(job.out / "robustness.html", units=_DEGREES, overwrite=job.overwrite)
         _report(job, figures, fit, robustness, prediction, run)
     return figures
+
+
+def rms(values: tl.Array) -> Any:
+    """The root mean square."""
+    return np.sqrt(np.mean(values**2))
 
 
 def _saved(job: Job, name: str) -> dict[str, Any]:
@@ -102,7 +128,7 @@ def _calibrate(job: Job, excitation: tl.Scenario) -> tuple[tl.Fit, tl.Posterior]
         "arm.lag.delay": ("0 ms", "100 ms"),
     }
     with job.progress("Least squares", 1.0) as progress:
-        fit = tl.fit(excitation, measured, free, holdout=0.25, seed=job.seed, progress=progress)
+        fit = tl.fit(excitation, measured, free, holdout=0.25, steps=30, seed=job.seed, progress=progress)
     fit.save(job.out / "fit.h5", overwrite=job.overwrite)
     iterations = 400 if job.quick else None
     with (
@@ -114,9 +140,7 @@ def _calibrate(job: Job, excitation: tl.Scenario) -> tuple[tl.Fit, tl.Posterior]
     return fit, posterior
 
 
-def _tune(job: Job, arm: tl.Scenario, fit: tl.Fit, plants: Any) -> tuple[tl.Scenario, dict[str, str]]:
-    time = 0.01 * np.arange(3001)
-    angles = np.where(time < 3, 75, 35 + 8 * np.sin(0.2 * np.pi * (time - 3)))
+def _loop(arm: tl.Scenario, time: tl.Array, angles: tl.Array) -> tl.Scenario:
     loop = tl.Scenario(
         target=Playback(time=time, values=np.radians(angles), unit="rad", period=0.01),
         pid=PID(kp="0.3 V/deg", ki="0.5 V/(deg*s)", filter_time=0.05, lower="0 V", upper="6 V", period=0.01),
@@ -125,7 +149,13 @@ def _tune(job: Job, arm: tl.Scenario, fit: tl.Fit, plants: Any) -> tuple[tl.Scen
         chatter=Chatter(begin=10.0, period=0.01),
     )
     loop.connect("target", "pid.setpoint", "error.reference").connect("arm.angle", "pid.measurement", "error.u")
-    loop = loop.connect("pid", "arm.voltage", "chatter.u").with_params(fit.params)
+    loop.connect("pid", "arm.voltage", "chatter.u")
+    return loop
+
+
+def _tune(job: Job, loop: tl.Scenario, plants: Any) -> tuple[tl.Scenario, dict[str, str]]:
+    """A quick run tunes as hard as a full one, since all that follows depends on the gains."""
+
     gains = {
         "pid.kp": ("0.1 V/deg", "10 V/deg"),
         "pid.ki": ("0.1 V/(deg*s)", "30 V/(deg*s)"),
@@ -135,19 +165,9 @@ def _tune(job: Job, arm: tl.Scenario, fit: tl.Fit, plants: Any) -> tuple[tl.Scen
     def cost(final: Any) -> Any:
         return np.degrees(final["error"]) + 0.5 * final["chatter"]
 
-    candidates = 40 if job.quick else 150
-    with job.progress("Tuning", candidates) as progress:
-        tuning = tl.tune(
-            loop,
-            30.0,
-            gains=gains,
-            cost=cost,
-            vary=plants,
-            members=2 if job.quick else 6,
-            candidates=candidates,
-            seed=job.seed,
-            progress=progress,
-        )
+    with job.progress("Tuning", 150) as progress:
+        options: dict[str, Any] = {"seed": job.seed, "progress": progress}
+        tuning = tl.tune(loop, 30.0, gains=gains, cost=cost, vary=plants, members=6, candidates=150, **options)
     tuned = loop.with_params(tuning.params)
     units = {path: ends[0].partition(" ")[2] for path, ends in gains.items()}
     return tuned, {path: f"{np.radians(value):.3g} {units[path]}" for path, value in tuning.params.items()}
@@ -160,16 +180,29 @@ def _study(job: Job, tuned: tl.Scenario, plants: Any) -> tuple[tl.Study, tl.Stud
         "arm.wire.transition_temperature": tl.PlusMinus("8 K"),
     }
     spec = {"error": "0.6 deg", "chatter": "0.8 V"}
-    members = 50 if job.quick else 300
+    members = 100 if job.quick else 300
     with job.progress("Checking robustness", members) as progress:
         options: dict[str, Any] = _saved(job, "robustness.h5") | {"members": members, "progress": progress}
         robustness = tl.sweep(tuned, 30.0, vary=[plants, other_days], spec=spec, **options)
-    members = 300 if job.quick else 1000
+    members = 100 if job.quick else 300
     with job.progress("Predicting", members) as progress:
         prediction = tl.sweep(
             tuned, 30.0, vary=plants, members=members, progress=progress, **_saved(job, "prediction.h5")
         )
     return robustness, prediction
+
+
+def _with_misfit(
+    job: Job, tuned: tl.Scenario, fit: tl.Fit, time: tl.Array, angles: tl.Array
+) -> tuple[tl.Array, tl.Array]:
+    """The loop's angle without and with the held-out misfit. That comes with motion, so it is slowed to match."""
+    (unseen,) = fit.held_out
+    slower = rms(np.diff(unseen.predicted)) / rms(np.diff(angles[time >= 10]))
+    misfit = np.interp(time, slower * (unseen.time - unseen.time[0]), gaussian_filter1d(unseen.residuals, 5))
+    shifted = tuned.with_params({"target.values": np.radians(angles - misfit)})
+    plain = tl.simulate(tuned, 30.0, **_saved(job, "model.h5"))["arm.angle"].to("deg").at(time)
+    moved = tl.simulate(shifted, 30.0, **_saved(job, "model_with_misfit.h5"))["arm.angle"].to("deg").at(time) + misfit
+    return plain, moved
 
 
 def _report(
@@ -179,7 +212,7 @@ def _report(
     names |= {"arm_angle_residual.y": "rig − twin", "guard.arm_voltage_applied": "voltage"}
     panels = [*list(names)[:3]], *list(names)[3:]
     plots = {
-        "prediction": _plot_prediction(np.degrees(prediction.final["error"]), figures["achieved_rms"]),
+        "prediction": _plot_prediction(np.degrees(prediction.final["error"]), figures),
         "run": run.plot(
             *panels, units=_DEGREES, labels=names, between=(3.5, 29.9), events=False, title="The tuned loop on the rig"
         ),
@@ -191,8 +224,9 @@ def _report(
     for warning in job.warnings:
         report.warning(warning)
     report.text(
-        "A virtual SMA arm was driven through the Arduino driver, so all data here are computed. Its parameters, delay "
-        "and noise were hidden from the calibration, which saw only the log."
+        "A virtual SMA arm was driven through the Arduino driver, so all data here are computed. The calibration saw "
+        "only its log. The arm obeys another constitutive model than the fitted one, and differs from it in ways that "
+        "were not fitted."
     ).facts(
         {
             "Predicted rms error": "{predicted_rms_low:.3f}° to {predicted_rms_high:.3f}°".format(**figures),
@@ -206,8 +240,9 @@ def _report(
     )
     report.heading("Prediction").figure(
         plots["prediction"],
-        f"The range is the minimum and maximum of {prediction.members:,} simulations, made before the run. Each has "
-        "its own draw of the parameters and the noise from the posterior. The error is the measured one, from 10 s on.",
+        f"The range was fixed before the run. It holds the central 90% of {prediction.members:,} draws from the "
+        f"posterior, widened by {figures['model_error_allowance']:.2f}° for the model's error, and is never below the "
+        "sensor's noise. The error is the measured one, from 10 s on.",
     )
     report.heading("The run").figure(plots["run"], "After 3 s of full heat, which makes the arm forget its past.")
     report.heading("Calibration").figure(plots["fit"], "The fitted model in free run, and its residuals.")
@@ -217,10 +252,11 @@ def _report(
     report.save(job.out / "report.html", overwrite=job.overwrite)
 
 
-def _plot_prediction(predicted: tl.Array, achieved: float) -> "Figure":
+def _plot_prediction(predicted: tl.Array, figures: dict[str, Any]) -> "Figure":
+    low, high, achieved = (figures[name] for name in ("predicted_rms_low", "predicted_rms_high", "achieved_rms"))
     figure, (axes,) = new_figure(title="The error that was predicted, and the one achieved", size=(8, 3))
-    axes.axvspan(predicted.min(), predicted.max(), color=COLOURS[0], alpha=0.1, linewidth=0, label="predicted range")
-    axes.hist(predicted, 30, color=COLOURS[0], label="posterior draws")
+    axes.axvspan(low, high, color=COLOURS[0], alpha=0.1, linewidth=0, label="predicted range")
+    axes.hist(predicted, 60, range=(0.0, 1.2 * max(high, achieved)), color=COLOURS[0], label="posterior draws")
     axes.axvline(achieved, color=COLOURS[1], linewidth=2, label="on the rig")
     axes.set(xlabel="rms tracking error [deg]", ylabel="draws")
     legend(axes)
