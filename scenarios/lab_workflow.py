@@ -154,7 +154,10 @@ def _loop(arm: tl.Scenario, time: tl.Array, angles: tl.Array) -> tl.Scenario:
 
 
 def _tune(job: Job, loop: tl.Scenario, plants: Any) -> tuple[tl.Scenario, dict[str, str]]:
-    """A quick run tunes as hard as a full one, since all that follows depends on the gains."""
+    """A quick run tunes as hard as a full one, since all that follows depends on the gains.
+
+    It takes more members than the tutorial, because a wrong model leaves the delay uncertain.
+    """
 
     gains = {
         "pid.kp": ("0.1 V/deg", "10 V/deg"),
@@ -167,7 +170,7 @@ def _tune(job: Job, loop: tl.Scenario, plants: Any) -> tuple[tl.Scenario, dict[s
 
     with job.progress("Tuning", 150) as progress:
         options: dict[str, Any] = {"seed": job.seed, "progress": progress}
-        tuning = tl.tune(loop, 30.0, gains=gains, cost=cost, vary=plants, members=6, candidates=150, **options)
+        tuning = tl.tune(loop, 30.0, gains=gains, cost=cost, vary=plants, members=20, candidates=150, **options)
     tuned = loop.with_params(tuning.params)
     units = {path: ends[0].partition(" ")[2] for path, ends in gains.items()}
     return tuned, {path: f"{np.radians(value):.3g} {units[path]}" for path, value in tuning.params.items()}
