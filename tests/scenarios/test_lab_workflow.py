@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import twinloop as tl
-from twinloop.scenarios import lab_workflow
-from twinloop.scenarios.hidden_rig import truth, unlike_the_model
+from twinloop.scenarios import lab_workflow, sma_embedded
+from twinloop.scenarios.hidden_rig import hidden_rig, truth, unlike_the_model
 from twinloop.scenarios.job import Job
 
 JOBS_OWN = {None, "out", "seed", "progress", "iterations", "members", "candidates", "steps", "model_error"}
@@ -39,6 +39,17 @@ def test_the_rig_achieves_what_was_predicted_from_its_log_alone(tmp_path):
     assert high == pytest.approx(most + allowance, rel=1e-3)
     assert figures["pass_rate"] == tl.load(tmp_path / "robustness.h5").passed().mean()
     assert f"{figures['achieved_rms']:.3f}°" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_without_model_error_the_log_gives_the_true_values(tmp_path):
+    job = Job(tmp_path, quick=True, seed=1)
+    with hidden_rig(sma_embedded.rig(), 1) as bench:
+        fit, _ = lab_workflow._calibrate(job, lab_workflow._excite(job, lab_workflow._data_sheet_arm(), bench))
+    arm, delay, noise = truth(1)
+    for path in fit.params.keys() - {"arm.lag.delay"}:
+        assert fit.params[path] == pytest.approx(getattr(arm, path.rpartition(".")[2]), rel=0.02)
+    assert fit.params["arm.lag.delay"] == pytest.approx(delay, abs=0.005)
+    assert fit.test_rms["arm.angle"] == pytest.approx(np.hypot(noise, 20 * 5 / 1024 / np.sqrt(12)), rel=0.08)
 
 
 @pytest.mark.parametrize(("seed", "model"), [(0, "brinson"), (1, "lagoudas")])
