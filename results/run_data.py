@@ -31,7 +31,7 @@ def part_of(whole: Any, path: str, leading: int = 0) -> Any:
 class Paths(Mapping[str, T]):
     """Values by path, each fetched on first use. A misspelt path gets the nearest as a suggestion.
 
-    A block's name stands for its only path, and an input in `wires` for its source.
+    A block's name stands for its only path, or its only one among `main`, and an input in `wires` for its source.
     """
 
     def __init__(
@@ -41,9 +41,11 @@ class Paths(Mapping[str, T]):
         fetch: Callable[[str], T],
         wires: Mapping[str, str] | None = None,
         part: Callable[[T, str], T] | None = None,
+        main: Collection[str] = (),
     ) -> None:
         """`part` takes a value and a path with an index, where elements can be named."""
         self._what, self._names, self._fetch, self._wires, self._part = what, names, fetch, wires or {}, part
+        self._main = main
         self._fetched: dict[str, T] = {}
 
     def __getitem__(self, path: str) -> T:
@@ -56,8 +58,8 @@ class Paths(Mapping[str, T]):
                 if self._part and "[" in path:
                     return self._part(self[split_index(path)[0]], path)
                 inside = [name for name in self._names if name.rpartition(".")[0] == path]
-                if len(inside) == 1:
-                    return self[inside[0]]
+                if len(meant := [name for name in inside if name in self._main] or inside) == 1:
+                    return self[meant[0]]
                 raise UnknownPathError(f"There is no {self._what} {path!r}. {suggest(path, inside or self._names)}")
             self._fetched[path] = self._fetch(path)
         return self._fetched[path]
@@ -73,7 +75,7 @@ class Paths(Mapping[str, T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = dict(self)
-        return Paths, (self._what, values, values.__getitem__, None, self._part)
+        return Paths, (self._what, values, values.__getitem__, None, self._part, set(self._main))
 
     def __repr__(self) -> str:
         return repr(dict(self))

@@ -3,7 +3,7 @@
 import functools
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,7 +88,7 @@ def read_run(path: PathLike) -> RunData:
             final, warnings, wall_time = {}, [], math.nan
             ends = [file[f"times/{index}"][rows - 1] for index, rows in enumerate(stored.rows) if rows]
             duration = float(max(ends, default=0.0))
-        final = _by_path("final value", final)
+        final = _by_path("final value", final, main=set(stored))
         return RunData(signals, final, events, setup, duration, wall_time, str(file.attrs["status"]), warnings)
 
 
@@ -163,8 +163,8 @@ def _piece_rows(shapes: Sequence[tuple[int, ...]]) -> int:
     return max(numbers // max(sum(map(math.prod, shapes)), 1), 1)
 
 
-def _by_path(what: str, values: dict[str, Any]) -> Paths[Any]:
-    return Paths(what, values, values.__getitem__, part=part_of)
+def _by_path(what: str, values: dict[str, Any], main: Collection[str] = ()) -> Paths[Any]:
+    return Paths(what, values, values.__getitem__, part=part_of, main=main)
 
 
 class _Stored(Paths[Signal]):

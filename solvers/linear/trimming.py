@@ -98,5 +98,6 @@ def _point(situation: Situation, balance: Balance, freed: Collection[Port]) -> O
     inputs = {str(port): values[str(port)] for port in network.indices if port.name in port.node.driven}
     states = situation.graph.ports(Kind.STATE, Kind.MEMORY)
     initial = {str(port): values[str(port)] for port in states if not (keeps_history(port.node) or is_internal(port))}
-    everything = Paths("value", values, values.__getitem__, part=part_of)
+    outputs = {str(port) for port in situation.graph.ports(Kind.OUTPUT)}
+    everything = Paths("value", values, values.__getitem__, part=part_of, main=outputs)
     return OperatingPoint(everything, inputs, {**situation.params, **histories, **solved}, initial, situation.time)

@@ -186,6 +186,7 @@ class RunBuilder:
             model.results,
             lambda path: read(places[model.results[path]].view(buffer)),
             part=part_of,
+            main=self._channels.signals,
         )
         warnings = [
             f"{text}{FIRST_AT}{flags[raised].min():g} s)" if port.field.timed else text

@@ -58,7 +58,8 @@ def margin_of(
         raise ModelError("Give one of gain= or delay= with the port at which to add it, or parameter= with its path.")
     ((kind, where),), config, choices, limits = given, study.ensemble.config, study.ensemble.choices, study.limits(spec)
     if kind == "parameter" and (not limits or to is None):
-        raise ModelError(f"The margin of {where} needs a spec=, and to= for how far it may go.")
+        missing = ["spec= for what must hold"] * (not limits) + ["to= for how far it may go"] * (to is None)
+        raise ModelError(f"The margin of {where} needs {', and '.join(missing)}.")
     path = where if kind == "parameter" else f"{_PROBE}.{kind}"
     scenario = config.scenario if kind == "parameter" else _probed(config, kind, where, watching=not limits)
     structure = {name: each[0] for name, each in choices.items()}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from twinloop.elements import split_index
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.results.run import Paths, Run
@@ -184,10 +185,13 @@ class StudyResults:
 
 
 class Scores(Paths[Array]):
-    """Scores by path, or by the name of a block whose output is `y`."""
+    """Scores and their elements by path, or by the name of a block whose output is `y`."""
 
     def __init__(self, scores: Mapping[str, Array]) -> None:
         super().__init__("score", scores, scores.__getitem__)
 
     def __getitem__(self, path: str) -> Array:
+        if isinstance(path, str) and path not in self and "[" in path:
+            element: Array = part_of(self[split_index(path)[0]], path, leading=1)
+            return element
         return super().__getitem__(specs.full_name(path, self))

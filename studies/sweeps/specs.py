@@ -66,6 +66,8 @@ def full_name(path: str, scores: Mapping[str, Any]) -> str:
     """A score's own path, for which a block's name may stand if that is its only output."""
     if path not in scores and f"{path}.y" in scores:
         return f"{path}.y"
+    if path not in scores and str(path).partition("[")[0] in scores:
+        raise ModelError(f"{path} is only part of a score. To make it a score of its own, list it in scores=.")
     return Paths("score", scores, str)[path]
 
 

@@ -1,6 +1,7 @@
 """Elements and slices in paths and wires, wired states, and wiring by name."""
 
 import math
+import pickle
 import shutil
 
 import numpy as np
@@ -69,6 +70,21 @@ def test_elements_are_varied_scored_and_logged_in_a_sweep(solver):
     study = tl.sweep(rig(), 1.0, vary={path: starts}, scores=[path], log=[path, "source.y"], solver=solver, workers=1)
     assert study.final[path] == pytest.approx([heights(1, each)[1] for each in starts])
     assert study.traces[path][:, 0] == pytest.approx(starts) and (study.traces["source.y[2]"] == 3000).all()
+
+
+def test_an_element_of_a_score_is_a_cost():
+    slope = tl.gradient(rig(), 1.0, of=["fast.value"], cost="drops.height[0]")
+    assert slope.derivatives["fast.value"] == pytest.approx(1 - math.exp(-1))
+    with pytest.raises(tl.ModelError, match="list it in scores="):
+        tl.sweep(rig(), 1.0, members=1, spec={"drops.height[0]": 1.0})
+
+
+def test_a_blocks_name_means_its_output_among_final_values_too(tmp_path):
+    model = tl.Scenario(one=Constant(value=1.0), lag=Lag()).connect("one", "lag")
+    run = tl.simulate(model, 1.0)
+    for each in (run, tl.load(run.save(tmp_path / "run.h5")), pickle.loads(pickle.dumps(run))):
+        assert each.final["lag"] == pytest.approx(1 - math.exp(-1))
+    assert tl.trim(model)["lag"] == pytest.approx(1.0)
 
 
 def test_elements_in_trim_and_linearise():
