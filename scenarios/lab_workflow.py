@@ -140,7 +140,7 @@ def _calibrate(job: Job, excitation: tl.Scenario) -> tuple[tl.Fit, tl.Posterior]
     return fit, posterior
 
 
-def _loop(arm: tl.Scenario, time: tl.Array, angles: tl.Array) -> tl.Scenario:
+def _loop(arm: tl.Scenario, time: np.ndarray, angles: tl.Array) -> tl.Scenario:
     loop = tl.Scenario(
         target=Playback(time=time, values=np.radians(angles), unit="rad", period=0.01),
         pid=PID(kp="0.3 V/deg", ki="0.5 V/(deg*s)", filter_time=0.05, lower="0 V", upper="6 V", period=0.01),
@@ -196,7 +196,7 @@ def _study(job: Job, tuned: tl.Scenario, plants: Any) -> tuple[tl.Study, tl.Stud
 
 
 def _with_misfit(
-    job: Job, tuned: tl.Scenario, fit: tl.Fit, time: tl.Array, angles: tl.Array
+    job: Job, tuned: tl.Scenario, fit: tl.Fit, time: np.ndarray, angles: tl.Array
 ) -> tuple[tl.Array, tl.Array]:
     """The loop's angle without and with the held-out misfit. That comes with motion, so it is slowed to match."""
     (unseen,) = fit.held_out

@@ -101,7 +101,9 @@ def overheated(study: Study) -> np.ndarray:
 def out_of_reach(loop: tl.Scenario, draws: Mapping[str, tl.Array], **options: Any) -> np.ndarray:
     """Which members miss the highest hold by more than the peak limit, even when kept as hot as they may be."""
     rise = TEMPERATURE_LIMIT - draws["arm.ambient_temperature"]
-    volts = np.minimum(np.sqrt(rise * draws["arm.cooling_rate"] / draws["arm.heating_gain"]), loop["controller"].upper)
+    volts = np.minimum(
+        np.sqrt(rise * draws["arm.cooling_rate"] / draws["arm.heating_gain"]), loop["controller"].settings["upper"]
+    )
     flat_out = {"controller.kp": 0.0, "controller.ki": 0.0, "controller.kd": 0.0, "controller.initial": 1e6}
     vary = {**draws, "controller.upper": volts}
     study = tl.sweep(loop, _HIGHEST_SCORED_FROM, vary=vary, params=flat_out, scores="arm.angle", **options)
