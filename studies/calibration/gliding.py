@@ -38,7 +38,7 @@ class _Place(NamedTuple):
         matrices = np.eye(self.z.shape[1]) + self.jacobian @ other.jacobian.swapaxes(1, 2)
         log_determinants = np.linalg.slogdet(matrices)[1]
         matrices[~np.isfinite(log_determinants)] = np.nan
-        return np.linalg.solve(matrices, products[..., None])[..., 0], log_determinants
+        return np.asarray(np.linalg.solve(matrices, products[..., None])[..., 0], float), log_determinants
 
     def stepped(self, surrogate: Surrogate, products: Array, stride: Array) -> tuple[Array, Array]:
         """Where a step ends, or NaN if nowhere; and the log of its density, but for a factor that is the same back."""
@@ -54,7 +54,8 @@ class _Place(NamedTuple):
 @np.errstate(all="ignore")  # A step that diverges is refused.
 def glided(surrogate: Surrogate, z: Array, random: np.random.Generator) -> tuple[Array, Array]:
     """A trial for each point, and the log of how much likelier the proposal back is: -inf if it has none."""
-    here, stride = _Place.of(surrogate, z), np.exp(random.uniform(*np.log(_STRIDES), len(z))) / math.sqrt(z.shape[1])
+    shortest, longest = np.log(_STRIDES)
+    here, stride = _Place.of(surrogate, z), np.exp(random.uniform(shortest, longest, len(z))) / math.sqrt(z.shape[1])
     products = here.along(random.standard_normal(z.shape), random.standard_normal(here.components.shape))
     trials, forth = here.stepped(surrogate, stride[:, None] * products, stride)
     there = _Place.of(surrogate, trials)

@@ -104,7 +104,7 @@ class Screen(NamedTuple):
         for _ in range(_MOST_BOUNCES):
             points = mean + z @ root
             beyond = points - np.minimum(np.maximum(points, self.low), self.high)
-            if not (out := (np.abs(beyond) > 0).any(axis=1).nonzero()[0]).size:
+            if not (out := np.flatnonzero((np.abs(beyond) > 0).any(axis=1))).size:
                 return
             beyond, closing = beyond[out], speed[out] @ root
             rows, walls = np.arange(len(out)), np.abs(beyond / closing).argmax(axis=1)
