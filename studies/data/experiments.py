@@ -21,6 +21,9 @@ Free: TypeAlias = Mapping[str, tuple[Any, Any] | None] | Sequence[str]
 Channels: TypeAlias = Signal | ArrayLike | Mapping[str, Signal | ArrayLike]
 Columns: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
 
+_SHORTEST_LOG = 20
+"""An input of fewer rows is a schedule, whose first and last values stand for all time."""
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Experiment:
@@ -32,7 +35,7 @@ class Experiment:
 
     measured: Mapping[str, Signal]
     inputs: Mapping[str, Signal]
-    """In a scenario, each replaces whatever feeds its port. A `held` one plays in steps."""
+    """In a scenario, each replaces whatever feeds its port. A `held` one plays in steps; `hold_inputs` holds all."""
     period: float | None
     """Seconds between the rows of arrays, and between the samples that a black-box model takes of signals."""
     params: Mapping[str, Any]
@@ -53,6 +56,7 @@ class Experiment:
         measured: Channels,
         *,
         inputs: Channels | None = None,
+        hold_inputs: bool = False,
         period: float | str | None = None,
         params: Mapping[str, Any] | None = None,
         initial: Mapping[str, Any] | None = None,
@@ -76,6 +80,8 @@ class Experiment:
         if stray := (transform or {}).keys() - outputs.keys():
             raise ModelError(f"There is a transform for {min(stray)} in {where}, which does not measure it.")
         sides, from_arrays = _as_signals(outputs, drives, step or 1.0, where)
+        for port, each in sides[1].items() if hold_inputs else ():
+            sides[1][port] = Signal(each.time, each.values, each.unit, held=True, origin=each.origin)
         vars(self).update(
             {key: given or {} for key, given in known.items()},
             measured=sides[0],
@@ -88,9 +94,7 @@ class Experiment:
         )
 
     @classmethod
-    def of(
-        cls, source: Any, measured: Columns, *, inputs: Columns = (), hold_inputs: bool = False, **options: Any
-    ) -> Self:
+    def of(cls, source: Any, measured: Columns, *, inputs: Columns = (), **options: Any) -> Self:
         """From the columns of a run, of a file that `twinloop.read` returned, or of a table.
 
         Name the columns, or map new names to them: {"arm.angle": "Angle"}. A file's time starts at its first row if
@@ -121,11 +125,7 @@ class Experiment:
                 for side in wanted
             ]
             options["timed"] = options.get("period") is not None
-        found = cls(sides[0], inputs=sides[1], **options)
-        if not hold_inputs:
-            return found
-        held = {name: Signal(each.time, each.values, each.unit, held=True) for name, each in found.inputs.items()}
-        return dataclasses.replace(found, inputs=held)
+        return cls(sides[0], inputs=sides[1], **options)
 
     def __len__(self) -> int:
         return len(next(iter(self.measured.values())))
@@ -168,7 +168,7 @@ Experiments: TypeAlias = Experiment | Mapping[str, Signal] | Iterable[Experiment
 
 
 def as_experiments(given: Experiments, stem: str) -> list[Experiment]:
-    """A list of experiments, each with a name of its own."""
+    """A list of experiments, each with a name of its own, and measured only while its inputs were logged."""
     listed: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
     if not all(isinstance(each, Experiment | Mapping) for each in listed):
         raise ModelError(
@@ -181,7 +181,31 @@ def as_experiments(given: Experiments, stem: str) -> list[Experiment]:
         if name in experiments:
             raise ModelError(f"Two experiments are named {name!r}. Rename one.")
         experiments[name] = Experiment(each, name=name) if isinstance(each, Mapping) else _named(each, name)
-    return list(experiments.values())
+    return [_while_logged(each) for each in experiments.values()]
+
+
+def _while_logged(experiment: Experiment) -> Experiment:
+    """Without the measurements that lie over a step outside an input's log, where nobody knows what drove the rig."""
+    begin, end = -math.inf, math.inf
+    for each in experiment.inputs.values():
+        time = each.time[~np.isnan(each.values.reshape(len(each), -1)).any(axis=1)]
+        if len(time) >= _SHORTEST_LOG:
+            step = 1.001 * (time[-1] - time[0]) / (len(time) - 1)
+            begin, end = max(begin, time[0] - step), min(end, math.inf if each.held else time[-1] + step)
+    measured = dict(experiment.measured)
+    outside = {path: (each.time < begin) | (each.time > end) for path, each in measured.items()}
+    if not any(rows.any() for rows in outside.values()):
+        return experiment
+    for path, each in experiment.measured.items():
+        if outside[path].all():
+            raise ModelError(f"The inputs and outputs of {experiment.name} share no times. Put them on one clock.")
+        if path in experiment.transform:  # Which needs every row.
+            values = each.values.astype(float)
+            values[outside[path]] = np.nan
+            measured[path] = Signal(each.time, values, each.unit, held=each.held, origin=each.origin)
+        else:
+            measured[path] = each.between(begin, end)
+    return dataclasses.replace(experiment, measured=measured)
 
 
 def _named(experiment: Experiment, name: str) -> Experiment:
