@@ -2,28 +2,26 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from twinloop.block import Timing
 from twinloop.elements import split_index
 from twinloop.errors import ModelError, listing
 from twinloop.fields import Kind
 from twinloop.graph import Port, whole_of
 from twinloop.results.run import Run
 from twinloop.scenario import Scenario
+from twinloop.solvers.linear.dead_times import add_dead_times
 from twinloop.solvers.linear.descriptor import add_mass, solve_unknowns
-from twinloop.solvers.linear.equations import Equations, Role, Variable, between, common_period, reached
+from twinloop.solvers.linear.equations import Equations, Role, Variable, between
 from twinloop.solvers.linear.network import Network, is_dead_time, keeps_history
 from twinloop.solvers.linear.points import OperatingPoint, Situation, as_paths, situation_of
 from twinloop.solvers.linear.probes import HYSTERESIS_ADVICE, MOST_STATES, Probe, probes_of
 from twinloop.solvers.linear.trimming import trim
 from twinloop.solvers.schedule.plan import Plan
-from twinloop.ticks import exact_seconds
 
 if TYPE_CHECKING:
     import control
@@ -31,8 +29,6 @@ if TYPE_CHECKING:
 __all__ = ["OperatingPoint", "linearise", "trim"]
 
 _HIGHEST_PADE = 10
-_USUAL_PADE = 6
-"""Its phase is right to 0.2° up to the frequency at which the delay is a whole cycle."""
 _ROLES = {Kind.STATE: Role.STATE, Kind.MEMORY: Role.MEMORY}
 
 
@@ -104,7 +100,7 @@ class _SmallChanges:
         breaks: Collection[Port],
         pade: int | None,
     ) -> None:
-        self._network, self._pade = network, pade
+        self._network = network
         self.equations = Equations([_variable(network, index) for index in range(len(network.z))])
         self._corners: list[tuple[int, int]] = []
         self._blocking: list[str] = []
@@ -125,7 +121,8 @@ class _SmallChanges:
         for probe in probes:
             if not is_dead_time(probe.node):
                 self._add_block(probe)
-        self._add_dead_times({int(probe.outputs[0]): probe for probe in probes if is_dead_time(probe.node)})
+        delays = [probe for probe in probes if is_dead_time(probe.node)]
+        add_dead_times(self.equations, delays, self.inputs, self.outputs, pade)
 
     def checked_path(self) -> NDArray[np.bool_]:
         """The variables through which a change can pass, once it is sure that they have a linear model."""
@@ -223,75 +220,6 @@ class _SmallChanges:
         wanted = self._possible[probe.writes] & (np.isin(probe.writes, probe.outputs) | (not len(probe.outputs)))
         if not passing[:, changing].any() or not (passing[wanted].any() or len(probe.states)):
             self._blocking.append(node.name)
-
-    def _add_dead_times(self, waiting: dict[int, Probe]) -> None:
-        """`waiting` has them by their outputs. Each is added after those that feed it, whose clock it needs."""
-        if not waiting:
-            return
-        links = Equations(self.equations.variables)
-        links.add(list(waiting), [probe.inputs[0] for probe in waiting.values()], 1.0)
-        on_path = np.flatnonzero(between(abs(self.equations.matrix()) + links.matrix(), self.inputs, self.outputs))
-        period = common_period({timing for index in on_path if (timing := links.variables[index].timing)})
-        input_clock = Timing(period, Fraction(0)) if period else None
-        while waiting:
-            for probe in waiting.values():
-                origins = self._origins(int(probe.inputs[0]), waiting)
-                if waiting.keys().isdisjoint(origins):
-                    break
-            self._add_dead_time(probe, self._clock_of(origins, input_clock))
-            del waiting[int(probe.outputs[0])]
-
-    def _add_dead_time(self, probe: Probe, behind: Timing | None) -> None:
-        equations, name, timing = self.equations, probe.node.name, probe.node.block.timing
-        source, output = int(probe.inputs[0]), int(probe.outputs[0])
-        delay = exact_seconds(float(probe.setting("delay")))
-        clock = timing or behind
-        if not delay:
-            equations.add(output, source, 1.0)
-        elif clock and delay / clock.period < MOST_STATES and (timing or not self._pade):
-            hits, share = divmod(delay / clock.period, 1)
-            if timing:  # It reads the line between two hits.
-                past = equations.past(source, int(hits) + 1, name, timing)
-                equations.add(output, past[-2:], [float(1 - share), float(share)])
-            else:  # A held signal comes out held too, on a clock that is late by the delay.
-                late = Timing(clock.period, (clock.first_hit + delay) % clock.period) if share else clock
-                equations.variables[output] = equations.variables[output]._replace(timing=late)
-                equations.add(output, equations.past(source, int(hits), name, late)[-1], 1.0)
-        elif not timing:
-            self._add_pade(source, output, float(delay), self._pade or _USUAL_PADE, name)
-        else:
-            raise ModelError(
-                f"{name} is a dead time of {MOST_STATES:,} periods or more, each of which would be a state. "
-                "Take its period away to have it approximated, or measure it with frequency_response."
-            )
-
-    def _origins(self, signal: int, waiting: Collection[int]) -> list[int]:
-        """The inputs, states, held signals and `waiting` outputs that a signal follows at once."""
-        follows = np.array([each.role is Role.SIGNAL and not each.timing for each in self.equations.variables])
-        follows[list(waiting)] = False
-        origins = np.flatnonzero(reached((self.equations.matrix() * follows[:, None]).T, [signal]) & ~follows)
-        return [index for index in origins.tolist() if index >= len(self._possible) or self._possible[index]]
-
-    def _clock_of(self, origins: Collection[int], input_clock: Timing | None) -> Timing | None:
-        """The one clock at whose hits alone they change, if there is one. A discrete model holds its inputs."""
-        variables = self.equations.variables
-        clocks = {variables[index].timing for index in origins if variables[index].role is not Role.INPUT}
-        if not clocks:
-            return input_clock
-        if len(clocks) != 1 or any(variables[index].role in (Role.STATE, Role.MEMORY) for index in origins):
-            return None
-        (clock,) = clocks
-        driven = any(variables[index].role is Role.INPUT for index in origins)
-        return None if clock and driven and clock.first_hit % clock.period else clock
-
-    def _add_pade(self, source: int, output: int, delay: float, order: int, name: str) -> None:
-        import control
-
-        # Made for a delay of `order` seconds and then rescaled in time, which keeps the coefficients moderate.
-        unit = control.ss(control.tf(*control.pade(order, order)), method="scipy")
-        states = np.array([self.equations.new(f"{name}_pade[{k}]", Role.STATE) for k in range(order)])
-        self.equations.add(states[:, None], [*states, source], np.hstack([unit.A, unit.B]) * order / delay)
-        self.equations.add(output, [*states, source], np.hstack([unit.C, unit.D])[0])
 
 
 def _variable(network: Network, index: int) -> Variable:

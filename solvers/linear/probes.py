@@ -68,6 +68,11 @@ class Probe:
             self._load(values)
             return self._hit()
 
+    @property
+    def label(self) -> str:
+        """The block's name, with this element's index if it has several."""
+        return f"{self.node.name}{list(self._element) or ''}"
+
     def setting(self, name: str) -> Any:
         """This element's value of a scalar parameter."""
         return np.broadcast_to(getattr(self.node.block, name), self.node.width)[self._element]

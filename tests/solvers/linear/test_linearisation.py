@@ -179,12 +179,21 @@ def test_sampled_blocks_with_buffers_and_flags(block, expected):
 
 @pytest.mark.parametrize("opened", ["pid.command", "pid.measurement"])
 @pytest.mark.parametrize("names", ["ab", "ba"])
-def test_dead_times_in_a_sampled_loop_are_exact_wherever_it_is_opened(opened, names):
+@pytest.mark.parametrize("before", ["plant.u", "pid.measurement"])
+def test_dead_times_in_a_sampled_loop_are_exact_wherever_it_is_opened(opened, names, before):
     loop = pid_loop(Lag(), kp=3.0, period=0.1)
-    loop = loop.insert("plant.u", **dict(zip(names, [DeadTime(delay=0.42), DeadTime(delay=0.31)], strict=True)))
+    loop = loop.insert(before, **dict(zip(names, [DeadTime(delay=0.42), DeadTime(delay=0.31)], strict=True)))
     z, pole, late = np.exp(1j * np.linspace(0.1, 3.0, 7)), math.exp(-0.1), math.exp(-0.07)
     expected = -3.0 * ((1 - late) * z + late - pole) / (z - pole) * z**-8
     np.testing.assert_allclose(linearise(loop, opened, opened, opened=opened)(z), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("pade", [None, 8])
+def test_each_element_has_its_own_dead_time(pade):
+    delays = np.array([0.7, 1.5])
+    rig = chain(source=Constant(value=[0.0, 0.0]), hold=Hold(period=0.5), wait=DeadTime(delay=delays), lag=Lag())
+    steps = control.step_response(linearise(rig, "source", "lag", pade=pade), 0.5 * np.arange(9)).outputs
+    np.testing.assert_allclose(steps[..., -1], np.diag(1 - np.exp(delays - 4)), atol=1e-4 if pade else 1e-9)
 
 
 def test_a_continuous_dead_time_is_approximated():
