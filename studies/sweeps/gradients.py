@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twinloop.blocks.general import DeadTime
 from twinloop.errors import ModelError, SimulationError
 from twinloop.fields import Array
+from twinloop.graph import Port
 from twinloop.scenario import Scenario
 from twinloop.solvers.engine.solvers import Solver
 from twinloop.studies.ensemble.config import Measure, SweepConfig
@@ -23,6 +25,8 @@ _STEP, _ONE_SIDED = 1e-4, 0.01
 _SHRINK, _MOST_TRIES = 30.0, 8
 _MOST_BEND, _NOISE, _CLEAR = 1e-3, 1e-6, 1e-5
 """The last two are changes of the cost, as shares of it."""
+_SHORTEST_DELAY = 1e-5
+"""As a share of the run. The solver takes two steps for each length of a dead time."""
 
 
 class Gradient(NamedTuple):
@@ -72,18 +76,20 @@ def gradient(
     with Objective(config, drawn, settings(point[np.newaxis]), cost, over, workers, client) as objective:
         middle = float(objective(settings(point[np.newaxis]))[0])
         sizes = np.concatenate([_sizes(value.ravel()) for _, value in found.values()])
-        slopes = _differences(lambda points: objective(settings(points), True), point, middle, sizes, low, high)
+        least = np.concatenate([_least_steps(port, value.ravel(), config.until) for port, value in found.values()])
+        slopes = _differences(lambda points: objective(settings(points), True), point, middle, sizes, least, low, high)
     if np.isnan(slopes).any():
         raise SimulationError(f"There is no gradient, as a member failed or had no finite cost. {objective.cause}")
     return Gradient(middle, first_row(settings(slopes[np.newaxis])))
 
 
 def _differences(
-    costs: Callable[[Array], Array], point: Array, middle: float, sizes: Array, low: Array, high: Array
+    costs: Callable[[Array], Array], point: Array, middle: float, sizes: Array, least: Array, low: Array, high: Array
 ) -> Array:
     """Each step shrinks until the cost is straight over it. NaN where a member failed."""
     steps, slopes, pending = _STEP * sizes, np.full(len(point), math.nan), np.arange(len(point))
     steps[(point - steps <= low) | (point + steps >= high)] *= _ONE_SIDED
+    steps = np.maximum(steps, least)
     for _ in range(_MOST_TRIES if middle < FAILED else 0):
         sides = point[pending, None] + steps[pending, None] * [-1, 1]
         sides = np.where((low[pending, None] < sides) & (sides < high[pending, None]), sides, point[pending, None])
@@ -100,10 +106,16 @@ def _differences(
         lost_in_noise = guessed & agreed & (abs(rise) < _CLEAR * abs(middle) * np.where(central, 1.0, _ONE_SIDED))
         slopes[pending] = np.where(lost_in_noise, earlier, found)
         too_long = np.isnan(found) | (bend > _MOST_BEND * abs(rise) + noise) | (guessed & ~agreed)
-        if not len(pending := pending[too_long]):
+        if not len(pending := pending[too_long & (steps[pending] >= _SHRINK * least[pending])]):
             break
         steps[pending] /= _SHRINK
     return slopes
+
+
+def _least_steps(port: Port, values: Array, until: float) -> Array:
+    """A step from a dead time of 0 gives a very short one, which would hardly ever end."""
+    is_delay = isinstance(port.node.block, DeadTime) and port.name == "delay" and not port.node.block.sampled
+    return np.where(is_delay & (values == 0), _SHORTEST_DELAY * until, 0.0)
 
 
 def _sizes(values: Array) -> Array:

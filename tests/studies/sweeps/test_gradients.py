@@ -5,6 +5,7 @@ import pytest
 from scipy.linalg import solve_continuous_are
 
 import twinloop as tl
+from twinloop.blocks import DeadTime, Lag, Step
 
 
 class Decay(tl.Block):
@@ -102,3 +103,9 @@ def test_a_parameter_at_zero_finds_its_scale_where_the_cost_is_odd_or_a_bound_is
     found = tl.gradient(tl.Scenario(b=Saturates()), 1.0, of=["b.weights", "b.gap", "b.leak"], cost="b.y").derivatives
     assert [*found["b.weights"], found["b.gap"]] == pytest.approx([1e-5, 1e3, 1e7], rel=1e-5)
     assert found["b.leak"] == pytest.approx(-1e8, rel=1e-3)
+
+
+def test_the_slope_by_a_dead_time_of_zero():
+    rig = tl.Scenario(step=Step(), wait=DeadTime(delay=0.0), lag=Lag()).connect("step", "wait").connect("wait", "lag")
+    slope = tl.gradient(rig, 3.0, of=["wait.delay"], cost="lag").derivatives["wait.delay"]
+    assert slope == pytest.approx(-math.exp(-3), rel=1e-4)
