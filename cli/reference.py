@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from types import SimpleNamespace
+from typing import Any
 
 import twinloop.blocks
 from twinloop.aliases import ALIASES
@@ -77,6 +78,7 @@ def headline(cls: type[Block]) -> str:
 def field_rows(cls: type[Block]) -> list[tuple[str, ...]]:
     """A row under `HEADER` for each field that users set, wire or log."""
     rows: list[tuple[str, ...]] = []
+    filled, following = _filled_in(cls)
     for name, field in sorted(_with_ports(cls), key=lambda item: _order(item[1])):
         if field.kind in _GROUPS:
             rows.append(("…", f"{_GROUPS[field.kind].value}s", "", "", "these follow from its settings"))
@@ -93,7 +95,9 @@ def field_rows(cls: type[Block]) -> list[tuple[str, ...]]:
                 )
             )
         elif name not in TIMING or field is not Block.fields[name]:
-            rows.append((name, field.kind.value, field.unit, _default(field), _notes(field)))
+            default = format_value(filled[name]) if name in filled else _default(field)
+            notes = _notes(field) + ("; worked out unless given" if name in following else "")
+            rows.append((name, field.kind.value, field.unit, default, notes))
     return list(dict.fromkeys(rows))
 
 
@@ -145,9 +149,7 @@ def _first_sentence(text: str) -> str:
 
 def _with_ports(cls: type[Block]) -> Iterator[tuple[str, Field]]:
     """A block's fields, with each group of ports as it is by default, unless it depends on a required setting."""
-    settings = {
-        name: field.default for name, field in cls.fields.items() if field.kind in SETTINGS and not field.derive
-    }
+    settings = {name: field.default for name, field in _settings(cls).items()}
     defaults = {name: default for name, default in settings.items() if default is not REQUIRED}
     for name, field in cls.fields.items():
         fields = {name: field}
@@ -155,6 +157,19 @@ def _with_ports(cls: type[Block]) -> Iterator[tuple[str, Field]]:
             with suppress(AttributeError):
                 fields = field.derive(cls() if len(defaults) == len(settings) else SimpleNamespace(**defaults))
         yield from fields.items()
+
+
+def _filled_in(cls: type[Block]) -> tuple[dict[str, Any], list[str]]:
+    """The numbers that a block works out for itself by default, and those of them that follow its other settings."""
+    if cls._defaulted is Block._defaulted or any(field.default is REQUIRED for field in _settings(cls).values()):
+        return {}, []
+    block = cls()
+    names = [name for name in block._defaulted() if cls.fields[name].kind is Kind.PARAM]
+    return {name: getattr(block, name) for name in names}, block._following()
+
+
+def _settings(cls: type[Block]) -> dict[str, Field]:
+    return {name: field for name, field in cls.fields.items() if field.kind in SETTINGS and not field.derive}
 
 
 def _order(field: Field) -> int:

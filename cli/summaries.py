@@ -16,7 +16,7 @@ _MAX_EVENTS_SHOWN = 20
 
 def show_measurements(data: Measurements, as_json: bool) -> None:
     """Print each column's position, unit and range, and why any cannot be used."""
-    columns, flaws = [], {}
+    columns, flaws, untimed = [], [], False
     for position, name in enumerate(data):
         found: dict[str, Any] = {"column": position, "name": name, "unit": data.unit(position)}
         found |= dict.fromkeys(("rows", "min", "max", "from_s", "to_s"))
@@ -24,16 +24,27 @@ def show_measurements(data: Measurements, as_json: bool) -> None:
             values = data.values(position)
             if (values := values[~np.isnan(values)]).size:
                 found |= {"rows": len(values), "min": values.min(), "max": values.max()}
-        try:
-            found["from_s"], found["to_s"] = data[position].time[[0, -1]]
-        except FileError as error:
-            flaws[str(error) if data.timed(position) else "untimed"] = str(error)
+            else:
+                found["rows"] = 0
         columns.append(found)
+        if found["rows"] and not data.timed(position):
+            untimed = True
+        elif found["rows"] != 0:
+            try:
+                found["from_s"], found["to_s"] = data[position].time[[0, -1]]
+            except FileError as error:
+                flaws.append(str(error))
+    if untimed:
+        flaws.append("Columns with no from_s have no times. Name a time column with --time, or give --rate in hertz.")
+    warnings = list(dict.fromkeys(flaws))
     if as_json:
-        print_figures({"kind": "measurements", "columns": columns, "warnings": list(flaws.values())}, as_json)
+        sheets = {"sheet": data.sheet, "sheets": data.sheets} if data.sheets else {}
+        print_figures({"kind": "measurements", **sheets, "columns": columns, "warnings": warnings}, as_json)
         return
     print_table((list(each.values()) for each in columns), list(columns[0]))
-    for flaw in flaws.values():
+    if others := [repr(name) for name in data.sheets if name != data.sheet]:
+        note(f"This is the sheet {data.sheet!r}. --sheet chooses another: {', '.join(others)}.")
+    for flaw in warnings:
         note(f"Warning: {flaw}")
 
 

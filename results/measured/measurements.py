@@ -50,8 +50,12 @@ def find_column(columns: Sequence[Column], key: str | int) -> Column:
 class Measurements:
     """The columns of a file, chosen by heading or by position from zero. `data["Load"]` is a `Signal`."""
 
-    def __init__(self, path: Path, columns: Sequence[Column]) -> None:
+    def __init__(self, path: Path, columns: Sequence[Column], sheet: str = "", sheets: Sequence[str] = ()) -> None:
         self.path = path
+        self.sheet = sheet
+        """The sheet of a workbook that was read."""
+        self.sheets = list(sheets)
+        """All the workbook's sheets."""
         self._columns = columns
 
     @property

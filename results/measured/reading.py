@@ -55,7 +55,7 @@ def read(
         raise ModelError(f"{encoding!r} is not an encoding. Give one such as 'cp1252' or 'utf-16'.") from None
     step = None if rate is None else _step(rate)
     with naming(path):
-        columns = _columns(path, sheet, table, header, decimal, encoding)
+        columns, chosen, sheets = _contents(path, sheet, table, header, decimal, encoding)
         if not columns:
             raise FileError("it holds no columns of numbers.")
         _read_capitals(columns)
@@ -67,7 +67,7 @@ def read(
     evenly = {count: Column.even_times(count, step) for count in {len(each.cells) for each in columns} if step}
     for column in columns:
         column.clock = clock or evenly.get(len(column.cells), column.clock)
-    return Measurements(path, columns)
+    return Measurements(path, columns, chosen, sheets)
 
 
 def _read_capitals(columns: list[Column]) -> None:
@@ -88,14 +88,15 @@ def _step(rate: float | str) -> float:
     return 1 / hertz
 
 
-def _columns(
+def _contents(
     path: Path,
     sheet: str | int | None,
     table: int | None,
     header: int | None,
     decimal: str | None,
     encoding: str | None,
-) -> list[Column]:
+) -> tuple[list[Column], str, list[str]]:
+    """The columns, and of a workbook the sheet that they are from and all its sheets."""
     if not path.is_file():
         raise FileError("it is a folder. Name a file in it." if path.is_dir() else "there is no such file.")
     if path.stat().st_size > LARGEST_FILE:
@@ -105,18 +106,19 @@ def _columns(
             case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
                 return read_workbook(path, sheet, header, decimal, table)
             case ".mat":
-                return read_matlab(path)
+                columns = read_matlab(path)
             case ".h5" | ".hdf5" | ".hdf":
-                return read_hdf5(path)
+                columns = read_hdf5(path)
             case ".lvm":
-                return read_lvm(path, encoding)
+                columns = read_lvm(path, encoding)
             case ".tdms":
-                return read_tdms(path)
+                columns = read_tdms(path)
             case _:
-                return read_text(path, header, decimal, encoding, table)
+                columns = read_text(path, header, decimal, encoding, table)
     except (TwinloopError, KeyboardInterrupt, SystemExit, UserWarning):
         raise
     except PermissionError as error:
         raise FileError("it is protected, or open in another program. Close it there, or read a copy.") from error
     except BaseException as error:  # Each library has its own for a damaged file, and Rust's panics are no Exception.
         raise FileError(f"it is damaged, or not what its extension says ({error!s:.200}).") from error
+    return columns, "", []

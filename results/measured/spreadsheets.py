@@ -17,8 +17,8 @@ from twinloop.results.measured.tables import ROWS_EXAMINED, find_layout, opening
 
 def read_workbook(
     path: Path, sheet: str | int | None, header: int | None, decimal: str | None, table: int | None
-) -> list[Column]:
-    """The columns of one sheet; by default the first that has more than a few numbers."""
+) -> tuple[list[Column], str, list[str]]:
+    """The columns of one sheet, its name, and those of all. By default, the first with more than a few numbers."""
     with require("python_calamine", "files").CalamineWorkbook.from_path(str(path)) as book:
         names = book.sheet_names
         if isinstance(sheet, int) and 0 <= sheet < len(names):
@@ -26,7 +26,7 @@ def read_workbook(
         if sheet is not None and sheet not in names:
             raise FileError(f"it has no sheet {sheet!r}. {suggest('', names)}")
         rows: list[list[Any]] = []
-        maximum = 0
+        maximum, read = 0, ""
         for name in names if sheet is None else [sheet]:
             page = book.get_sheet_by_name(name, load_merged_cells=False)
             if page.end and (page.end[0] + 1) * (page.end[1] + 1) > MAX_VALUES:
@@ -34,7 +34,7 @@ def read_workbook(
             found = page.to_python(skip_empty_area=False)
             numbers = sum(any(isinstance(cell, int | float) for cell in row) for row in found[:ROWS_EXAMINED])
             if numbers > maximum or not rows:
-                rows, maximum = found, numbers
+                rows, maximum, read = found, numbers, name
             if numbers > 2:
                 break
     wordy = [k for k, row in enumerate(rows) if not any(isinstance(cell, int | float) for cell in row)]
@@ -49,4 +49,4 @@ def read_workbook(
         for column in zip(*rows[layout.start :], strict=True)
     ]
     blank = np.array([row.count("") == len(row) for row in rows[layout.start :]])
-    return table_columns(head, layout, body, blank, decimal)
+    return table_columns(head, layout, body, blank, decimal), read, names

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twinloop import units
 from twinloop.errors import ModelError
 from twinloop.fields import Array, Kind
 from twinloop.graph import Port
-from twinloop.results.tables import element_names
+from twinloop.results.tables import element_names, format_value
 from twinloop.studies.ensemble.config import SweepConfig, is_structural, target
 from twinloop.studies.sweeps.specs import in_unit
 
@@ -43,12 +44,14 @@ class Ranges:
         """The scenario's own values, as one row."""
         self.names: list[str] = []
         self._ranges: dict[str, _Range] = {}
+        self._units: dict[str, tuple[str, str]] = {}
         start: list[float] = []
         for path, ends in limits.items():
             port, present = present_value(config, structure, path, verb)
             low, high = _ends(path, port, ends, present.shape)
             found = _Range(slice(len(start), len(start) + low.size), low, high, (low > 0) & (10 * low <= high))
             self.present[path], self._ranges[path] = present[np.newaxis], found
+            self._units[path] = units.split(_flat(ends[1])[0])[1], port.unit
             self.names += element_names(path, present.shape)
             values = np.array([low, np.clip(present.ravel(), low, high), high])
             first, middle, last = np.log(values, out=values, where=found.logarithmic)
@@ -66,6 +69,12 @@ class Ranges:
             found = np.clip(found, low, high).reshape(len(points), *present.shape[1:])
             values[path] = found if present.dtype.kind == "f" else found.round().astype(present.dtype)
         return values
+
+    def as_written(self, path: str, value: Any) -> str:
+        """A value with its unit, which is that of its range."""
+        given, own = self._units[path]
+        scale, shift = units.conversion(given, own) if given else (1, 0)
+        return f"{format_value((value - shift) / scale)} {given or own}".removesuffix(" 1").strip()
 
 
 def _ends(path: str, port: Port, ends: Any, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from twinloop.errors import ModelError, SimulationError
 from twinloop.fields import Array
+from twinloop.results.tables import as_text
 from twinloop.scenario import Scenario
 from twinloop.solvers.engine.solvers import Solver
 from twinloop.studies.ensemble.config import Measure, SweepConfig
@@ -34,6 +35,12 @@ class Tuning(NamedTuple):
     warnings: tuple[str, ...] = ()
     """Whether the search failed to improve, had not converged, or ended at the end of a range."""
     converged: bool = True
+    written: tuple[tuple[str, str], ...] = ()
+    """Each path with its value as text, in the unit of its range."""
+
+    def __str__(self) -> str:
+        costs = f"The cost went from {self.initial_cost:.6g} to {self.cost:.6g} in {self.candidates:,} candidates."
+        return "\n\n".join([costs, as_text((("parameter", "value"), self.written)), *self.warnings])
 
 
 def tune(
@@ -86,7 +93,9 @@ def tune(
         )
     best = first_row(ranges.at(found.point[np.newaxis]))
     warnings = _warnings(found, before, ranges.names)
-    return Tuning(best, found.cost, before if before < FAILED else math.inf, found.tried, warnings, found.converged)
+    written = tuple((path, ranges.as_written(path, value)) for path, value in best.items())
+    before = before if before < FAILED else math.inf
+    return Tuning(best, found.cost, before, found.tried, warnings, found.converged, written)
 
 
 def _warnings(found: Found, before: float, paths: list[str]) -> tuple[str, ...]:

@@ -266,3 +266,11 @@ def test_a_run_a_sweep_and_a_view_can_start_later():
     twinloop("view", "model.py", "--out", "view.html", *span)
     assert '"extent": [0.5, 1.5]' in Path("view.html").read_text("utf-8")
     assert "Leave out --start" in refusal("run", "sma-bending", *span)
+
+
+def test_show_names_the_sheets_and_warns_only_of_what_can_be_mended(shared):
+    notes = CliRunner().invoke(app, ["show", str(shared / "data/sma-workloop/Period_21.xlsx")]).stderr
+    assert "--sheet chooses another" in notes and "'Summary'" in notes and "Warning" not in notes
+    Path("untimed.csv").write_text("x,y\n1,2\n3,4\n")
+    notes = CliRunner().invoke(app, ["show", "untimed.csv"]).stderr
+    assert notes.count("Warning") == 1 and "--rate" in notes and "Cannot read" not in notes

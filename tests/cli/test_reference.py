@@ -3,7 +3,7 @@ import re
 import pytest
 
 import twinloop as tl
-from twinloop.blocks import Backlash, Preisach, SampledPID, Sum
+from twinloop.blocks import Backlash, HeatedSmaWire, Preisach, SampledPID, Sum
 from twinloop.cli import reference
 
 
@@ -27,3 +27,10 @@ def test_entries_leave_out_what_is_said_elsewhere_or_means_nothing_to_a_user():
 def test_a_word_finds_the_blocks_that_it_describes():
     with pytest.raises(tl.ModelError, match=r"describes: .*Filter"):
         reference.find("notch")
+
+
+def test_a_default_is_what_the_block_then_has():
+    rows = {row[0]: row for row in reference.field_rows(HeatedSmaWire)}
+    for name in ("prestrain", "cooling_rate", "heating_gain", "latent_heat", "convection", "specific_heat"):
+        assert float(rows[name][3]) == pytest.approx(getattr(HeatedSmaWire(), name), rel=1e-5)
+    assert "worked out" in rows["prestrain"][4] and "worked out" not in rows["specific_heat"][4]

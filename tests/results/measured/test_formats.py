@@ -59,6 +59,8 @@ def test_a_restarted_clock_is_named_and_a_rate_replaces_it(shared):
 def test_sheets_are_chosen_by_name(shared):
     path = shared / "data/sma-workloop/Period_21.xlsx"
     assert tl.read(path)["Load"].values[0] == 37.696 != tl.read(path, sheet="50%, 0%")["Load"].values[0]
+    data = tl.read(path, sheet=1)
+    assert len(data.sheets) == 9 and "Summary" in data.sheets and data.sheet == data.sheets[1]
     with pytest.raises(tl.FileError, match=r"no sheet 'Data'.*Summary"):
         tl.read(path, sheet="Data")
 
