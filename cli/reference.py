@@ -165,7 +165,7 @@ def _filled_in(cls: type[Block]) -> tuple[dict[str, Any], list[str]]:
         return {}, []
     block = cls()
     names = [name for name in block._defaulted() if cls.fields[name].kind is Kind.PARAM]
-    return {name: getattr(block, name) for name in names}, block._following()
+    return {name: getattr(block, name) for name in names}, list(block._following())
 
 
 def _settings(cls: type[Block]) -> dict[str, Field]:

@@ -34,7 +34,7 @@ def read_workbook(
             found = page.to_python(skip_empty_area=False)
             numbers = sum(any(isinstance(cell, int | float) for cell in row) for row in found[:ROWS_EXAMINED])
             if numbers > maximum or not rows:
-                rows, maximum, read = found, numbers, name
+                rows, maximum, read = found, numbers, str(name)
             if numbers > 2:
                 break
     wordy = [k for k, row in enumerate(rows) if not any(isinstance(cell, int | float) for cell in row)]

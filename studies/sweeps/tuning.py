@@ -40,7 +40,7 @@ class Tuning(NamedTuple):
 
     def __str__(self) -> str:
         costs = f"The cost went from {self.initial_cost:.6g} to {self.cost:.6g} in {self.candidates:,} candidates."
-        return "\n\n".join([costs, as_text((("parameter", "value"), self.written)), *self.warnings])
+        return "\n\n".join([costs, as_text((("parameter", "value"), [*self.written])), *self.warnings])
 
 
 def tune(
