@@ -1,7 +1,7 @@
 """`Batch`: the results of some members."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ class Kept(NamedTuple):
     traces: Mapping[str, Shape]
     """With time as the first axis."""
     units: Mapping[str, str]
+    inner: Sequence[str] = ()
+    """The states and memory among `final`, which a block's name means only if it has no output there."""
 
     def bytes_each(self, *, traces: bool = True) -> int:
         """What one member's results take."""

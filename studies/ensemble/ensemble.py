@@ -113,6 +113,7 @@ class Ensemble:
             {path: port.shape for path, port in final.items()},
             {path: (rows, *each.port.shape) for path, each in logged.items()},
             {path: port.unit for path, port in (final | varied | {p: each.port for p, each in logged.items()}).items()},
+            [path for path, port in final.items() if port.field.kind is not Kind.OUTPUT],
         )
 
     def _measured(self, draws: Draws) -> dict[str, Shape]:

@@ -68,7 +68,7 @@ class Comparison:
         """The first's score less the second's. Pairing takes the spread between plants out of the interval."""
         from scipy import stats
 
-        ours, theirs = (costs_of(score, self[name].scores, self[name].failures) for name in (first, second))
+        ours, theirs = (costs_of(score, self[name].final, self[name].failures) for name in (first, second))
         if unbounded := int((np.isinf(ours) | np.isinf(theirs)).sum()):
             raise SimulationError(
                 f"The score is infinite in {unbounded:,} members, as when they never settle, so it has no mean. "

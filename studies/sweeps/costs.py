@@ -17,9 +17,8 @@ FAILED = 1e300
 """Stands for a failure in a search: worse than any cost, and still finite."""
 
 
-def costs_of(cost: Cost, final: Mapping[str, Array], failed: Collection[int]) -> Array:
+def costs_of(cost: Cost, scores: Scores, failed: Collection[int]) -> Array:
     """One number for each member; NaN for those that failed."""
-    scores = Scores(final)
     count = len(next(iter(scores.values())))
     with np.errstate(invalid="ignore"):
         costs = np.array(scores[cost] if isinstance(cost, str) else cost(scores), float)

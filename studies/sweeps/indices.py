@@ -36,7 +36,7 @@ class Indices:
         import pandas as pd
 
         study = self.study
-        values = study.passed().astype(float) if score is None else costs_of(score, study.scores, study.failures)
+        values = study.passed().astype(float) if score is None else costs_of(score, study.final, study.failures)
         if len(unusable := np.flatnonzero(~np.isfinite(values))):
             cause = study.failures.get(int(unusable[0]), "Its score is not finite.")
             raise SimulationError(

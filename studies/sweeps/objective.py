@@ -14,6 +14,7 @@ from twinloop.studies.ensemble.draws import Choices, Draws
 from twinloop.studies.ensemble.ensemble import Ensemble
 from twinloop.studies.ensemble.workers import pool_for
 from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
+from twinloop.studies.sweeps.results import Scores
 
 Settings = Mapping[str, np.ndarray]
 """A row for each candidate."""
@@ -52,7 +53,7 @@ class Objective(AbstractContextManager["Objective"]):
         count = len(self._plants)
         batch = self._pool.run_all(self._draws(settings, paired=paired, rtol=rtol))
         self.cause = next(iter(batch.failures.values()), self.cause)
-        costs = costs_of(self._cost, batch.final, batch.failures)
+        costs = costs_of(self._cost, Scores(batch.final, self._pool.ensemble.kept.inner), batch.failures)
         costs = costs.reshape(-1, count, 1 + paired).swapaxes(1, 2).reshape(-1, count)
         failures = np.mean(~np.isfinite(costs), axis=1)
         self.tried += len(costs)

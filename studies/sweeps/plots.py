@@ -13,7 +13,7 @@ from twinloop.results.figures import COLOURS, label, legend, literal, new_figure
 from twinloop.results.tables import element_names
 from twinloop.studies.sweeps.indices import Indices
 from twinloop.studies.sweeps.results import StudyResults
-from twinloop.studies.sweeps.specs import Spec, full_name, pass_rate
+from twinloop.studies.sweeps.specs import Spec, pass_rate
 
 Units = Mapping[str, str] | None
 
@@ -61,7 +61,7 @@ def plot_envelopes(study: StudyResults, *paths: str, units: Units = None) -> Fig
 def plot_histograms(study: StudyResults, *paths: str, spec: Spec | None = None, units: Units = None) -> Figure:
     """How scores are spread among the members that pass and those that do not, with their limits."""
     limits, passed = study.limits(spec), study.passed(spec)
-    scores = [full_name(path, study.scores) for path in paths] or list(limits)
+    scores = [study.final.full_name(path) for path in paths] or list(limits)
     columns = [(path, *each) for path in scores for each in elements(path, study.scores[path])]
     figure, panels = _panels(len(columns))
     for axes, (path, name, raw) in zip(panels, columns, strict=False):

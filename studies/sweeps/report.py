@@ -14,7 +14,7 @@ from twinloop.studies.sweeps.indices import Indices
 from twinloop.studies.sweeps.margins import Margin
 from twinloop.studies.sweeps.plots import MOST_PANELS, Units, elements, shown
 from twinloop.studies.sweeps.results import StudyResults
-from twinloop.studies.sweeps.specs import Limits, Spec, full_name
+from twinloop.studies.sweeps.specs import Limits, Spec
 
 _MOST_LISTED = 20
 _MOST_SENSITIVITIES = 3
@@ -33,7 +33,7 @@ def study_report(
 ) -> Report:
     """The page, to which more can be added. It shows `scores`; by default, those limited, or else those that vary."""
     limits = study.limits(spec)
-    chosen = [full_name(path, study.scores) for path in scores] or list(limits) or varying_scores(study)
+    chosen = [study.final.full_name(path) for path in scores] or list(limits) or varying_scores(study)
     report = Report(title)
     _summary(report, study, spec, units)
     if chosen:

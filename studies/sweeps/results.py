@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -78,9 +78,9 @@ class StudyResults:
         return self.description.time
 
     @property
-    def final(self) -> Mapping[str, Array]:
+    def final(self) -> "Scores":
         """Each score at the end; NaN for a member that failed."""
-        return Scores(self.scores)
+        return Scores(self.scores, self.description.kept.inner)
 
     @property
     def draws(self) -> Mapping[str, np.ndarray]:
@@ -118,7 +118,7 @@ class StudyResults:
 
     def limits(self, spec: Spec | None = None) -> dict[str, Limits]:
         """A specification, by default the study's own, in the units of the scores."""
-        return self.spec if spec is None else specs.limits_of(spec, self.scores, self.units)
+        return self.spec if spec is None else specs.limits_of(spec, self.scores, self.description.kept)
 
     def passed(self, spec: Spec | None = None) -> np.ndarray:
         """Which members ran to the end and met every limit."""
@@ -185,13 +185,18 @@ class StudyResults:
 
 
 class Scores(Paths[Array]):
-    """Scores and their elements by path, or by the name of a block whose output is `y`."""
+    """Scores and their elements by path, or by the name of a block."""
 
-    def __init__(self, scores: Mapping[str, Array]) -> None:
+    def __init__(self, scores: Mapping[str, Array], inner: Collection[str]) -> None:
         super().__init__("score", scores, scores.__getitem__)
+        self._inner = inner
+
+    def full_name(self, path: str) -> str:
+        """The path that a name stands for."""
+        return specs.full_name(path, self, self._inner)
 
     def __getitem__(self, path: str) -> Array:
         if isinstance(path, str) and path not in self and "[" in path:
             element: Array = part_of(self[split_index(path)[0]], path, leading=1)
             return element
-        return super().__getitem__(specs.full_name(path, self))
+        return super().__getitem__(self.full_name(path))

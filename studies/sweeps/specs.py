@@ -1,7 +1,7 @@
 """Specifications as limits on scores, and the share of members that meet them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from twinloop import units
 from twinloop.errors import ModelError
 from twinloop.fields import Array
 from twinloop.results.run import Paths
+from twinloop.studies.ensemble.batch import Kept
 
 Spec: TypeAlias = Mapping[str, Any]
 """For each score, its maximum, or a pair of its minimum and maximum, in which None is no limit."""
@@ -62,28 +63,30 @@ def pass_rate(passed: np.ndarray, confidence: float = 0.95) -> PassRate:
     return PassRate(count / len(passed), float(low), float(high), count, len(passed), confidence)
 
 
-def full_name(path: str, scores: Mapping[str, Any]) -> str:
-    """A score's own path, for which a block's name may stand if that is its only output."""
-    if path not in scores and f"{path}.y" in scores:
+def full_name(path: str, scores: Mapping[str, Any], inner: Collection[str]) -> str:
+    """A score's own path. A block's name stands for its only output or the output `y`; `inner` are no outputs."""
+    if path in scores:
+        return path
+    if f"{path}.y" in scores and f"{path}.y" not in inner:
         return f"{path}.y"
-    if path not in scores and str(path).partition("[")[0] in scores:
+    if str(path).partition("[")[0] in scores:
         raise ModelError(f"{path} is only part of a score. To make it a score of its own, list it in scores=.")
-    return Paths("score", scores, str)[path]
+    return Paths("score", scores, str, main={*scores} - {*inner})[path]
 
 
-def limits_of(spec: Spec, scores: Mapping[str, Any], unit_of: Mapping[str, str]) -> dict[str, Limits]:
+def limits_of(spec: Spec, scores: Mapping[str, Any], kept: Kept) -> dict[str, Limits]:
     """A specification in numbers."""
     if not isinstance(spec, Mapping):
         raise ModelError(f"A spec gives limits by score, such as {{'rms.y': 0.5, 'peak.y': (0, 2)}}, not {spec!r:.60}.")
     found = {}
     for given, limit in spec.items():
-        path = full_name(given, scores)
+        path = full_name(given, scores, kept.inner)
         pair = limit if isinstance(limit, tuple | list) else (None, limit)
         if len(pair) != 2:
             raise ModelError(f"The limit on {path} is {limit!r:.60}. Give its maximum, or (minimum, maximum).")
         values = scores[path] if isinstance(scores[path], np.ndarray) else None  # Before a run, it is only a shape.
         low, high = (
-            unlimited if each is None else in_unit(each, unit_of.get(path, ""), f"The limit on {path}", values)
+            unlimited if each is None else in_unit(each, kept.units.get(path, ""), f"The limit on {path}", values)
             for each, unlimited in zip(pair, (-math.inf, math.inf), strict=True)
         )
         if not low <= high:

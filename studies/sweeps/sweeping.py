@@ -120,7 +120,7 @@ def names(paths: Collection[str] | None) -> tuple[str, ...] | None:
 
 def _blank_study(ensemble: Ensemble, draws: Draws, spec: Spec | None, *, in_memory: bool) -> tuple[Study, Batch]:
     kept, count = ensemble.kept, len(draws)
-    limits = limits_of({} if spec is None else spec, kept.final, kept.units)
+    limits = limits_of({} if spec is None else spec, kept.final, kept)
     check_fits(count * kept.bytes_each(traces=False), "The scores", "Name those that you need in scores=.")
     check_fits(
         (count if in_memory else ensemble.lanes) * kept.bytes_each(),

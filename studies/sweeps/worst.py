@@ -19,6 +19,7 @@ from twinloop.studies.ensemble.workers import pool_for
 from twinloop.studies.optimise.search import Accuracy, minimise, usual_candidates
 from twinloop.studies.sweeps.costs import FAILED, Cost, costs_of
 from twinloop.studies.sweeps.ranges import Ranges, first_row
+from twinloop.studies.sweeps.results import Scores
 from twinloop.studies.sweeps.study import Study
 from twinloop.studies.sweeps.sweeping import sweep
 from twinloop.studies.sweeps.uncertainty import Uncertainty
@@ -97,9 +98,8 @@ def worst_case(
             tried += len(points)
             if progress:
                 progress(min(tried, budget))
-            return -np.nan_to_num(
-                costs_of(cost, batch.final, batch.failures), nan=FAILED, posinf=FAILED, neginf=-FAILED
-            )
+            scores = Scores(batch.final, ensemble.kept.inner)
+            return -np.nan_to_num(costs_of(cost, scores, batch.failures), nan=FAILED, posinf=FAILED, neginf=-FAILED)
 
         found = minimise(goodness, np.full(size, 0.5), budget, seed, corners=True)
     options: dict[str, Any] = {"solver": solver, "params": params, "initial": initial, "measure": measure, "seed": seed}

@@ -87,6 +87,24 @@ def test_a_blocks_name_means_its_output_among_final_values_too(tmp_path):
     assert tl.trim(model)["lag"] == pytest.approx(1.0)
 
 
+class Squared(tl.Block):
+    """Its state is called y, and its output is not."""
+
+    y, square = tl.State(3.0), tl.Output()
+
+    def output(self, t):
+        self.square = self.y**2
+
+    def derivative(self, t, rate):
+        rate.y = 0.0
+
+
+def test_a_blocks_name_in_a_study_is_never_a_state_beside_its_output(tmp_path):
+    study = tl.sweep(tl.Scenario(block=Squared()), 1.0, vary={"block.y": [2.0, 3.0]}, spec={"block": 5.0})
+    for each in (study, tl.load(study.save(tmp_path / "study.h5"))):
+        assert each.final["block"].tolist() == [4.0, 9.0] and each.passed().tolist() == [True, False]
+
+
 def test_elements_in_trim_and_linearise():
     plant = tl.Scenario(drops=Drops()).expose(pull="drops.pull")
     point = tl.trim(plant, inputs={"pull": [1.0, 1.0]}, targets={"drops.height[1]": 4.0}, free="drops.pull[1]")
