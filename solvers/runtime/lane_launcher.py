@@ -17,6 +17,8 @@ _BYTES_IN_A_BATCH = 2**19
 """Within the processor's second cache."""
 _LARGEST_BUFFER = 2**15
 """Beyond this a member's own loops fill the processor's vectors, and lanes would spill its caches."""
+_LARGEST_LATTICE = 512
+"""A sampled model spends its time in loops over such cells. Lanes then gain nothing, and idle ones cost as much."""
 _STEPS_IN_A_ROUND = 2**14
 _BUDGET, _FAILURE = WORD_OF["budget"], WORD_OF["failure"]
 
@@ -27,7 +29,8 @@ def lanes_of(model: Model) -> LaneCode | str:
     layout = model.layout
     if model.program.openings or model.embedded or model.plan.implicit_states or not model.solver.explicit:
         return "it needs Python, another machine or the implicit solver"
-    if layout.size > _LARGEST_BUFFER:
+    lattices = (port.size for port in layout.places if port.field.kind is Kind.MEMORY and len(port.shape) > 1)
+    if layout.size > _LARGEST_BUFFER or (not model.plan.has_states and max(lattices, default=0) > _LARGEST_LATTICE):
         return "it is too large"
     settings = [place for name, place in layout.engine.items() if layout.engine_fields[name].is_setting]
     tables = [place for port, place in layout.places.items() if port.field.kind is Kind.TABLE]

@@ -6,7 +6,20 @@ import numpy as np
 import pytest
 
 import twinloop as tl
-from twinloop.blocks import IAE, PID, DeadTime, Lag, Lookup, Noise, Saturation, Sine, Step, TransferFunction
+from twinloop.blocks import (
+    IAE,
+    PID,
+    Constant,
+    DeadTime,
+    Lag,
+    Lookup,
+    Noise,
+    Saturation,
+    Sine,
+    SmaBendingActuator,
+    Step,
+    TransferFunction,
+)
 
 
 class Ball(tl.Block):
@@ -86,3 +99,10 @@ def test_a_stiff_member_leaves_the_lanes():
     study, turn = tl.sweep(rig, 1.0, vary={"lag.time_constant": lags}), 2 * np.pi * lags
     np.testing.assert_allclose(study.final["lag.y"], turn * (np.exp(-1 / lags) - 1) / (1 + turn**2), atol=1e-8)
     assert study.ensemble.lanes > 1 and not study.warnings
+
+
+def test_a_lattice_fills_the_vectors_itself_so_a_few_members_pay_for_no_idle_lanes():
+    rig = tl.Scenario(supply=Constant(value="4 V"), arm=SmaBendingActuator()).connect("supply", "arm.voltage")
+    study = tl.sweep(rig, 2.0, vary={"arm.cooling_rate": [2.0, 2.5]})
+    alone = tl.simulate(rig, 2.0, params={"arm.cooling_rate": 2.5}).final["arm.angle"]
+    assert study.ensemble.lanes == 1 and study.final["arm.angle"][1] == pytest.approx(alone, rel=1e-12)
