@@ -180,8 +180,7 @@ def _uncertainty(
     residuals = problem.residuals(x[None])[0]
     derivatives = jacobian(problem.residuals, space, x, residuals, central=True)
     deviations = _deviations(outputs, residuals) * math.sqrt(len(residuals) / (len(residuals) - space.size))
-    correlations = np.array([each.correlation(residuals) for each in outputs])
-    widened = deviations * np.sqrt(np.minimum((1 + correlations) / (1 - correlations), counts))
+    widened = deviations * np.sqrt([each.correlation_time(residuals) for each in outputs])
     floored = np.maximum(deviations, [_NOISE_FLOOR * each.spread for each in outputs])
     ridges = identifiability.ridges(derivatives / np.repeat(floored, counts)[:, None], space, x)
     white = derivatives / np.repeat(widened, counts)[:, None]
