@@ -43,12 +43,13 @@ class Errors:
 
     def correlation_time(self, residuals: Array) -> float:
         """τ = 1 + 2Σρ in samples, pooled over runs and cut by Geyer's rule; 1 if chance could give as much."""
-        from scipy.signal import correlate
+        from scipy.fft import irfft, next_fast_len, rfft  # Importing scipy.signal takes as long as a small fit.
 
         runs = self._runs(residuals)
         sums = np.zeros(2 * (max(map(len, runs)) // 2 + 1))
         for each in runs:
-            sums[: len(each)] += correlate(each, each)[len(each) - 1 :]
+            size = next_fast_len(2 * len(each), real=True)
+            sums[: len(each)] += irfft(abs(rfft(each, size)) ** 2, size)[: len(each)]
         if not sums[0]:
             return 1.0
         correlations, lags = sums / sums[0], math.isqrt(len(sums))
