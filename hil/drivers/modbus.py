@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from twinloop.errors import ModelError
-from twinloop.extras import require
 from twinloop.hil.driver import SWITCH, Channel, DeviceError, Driver, attempt_all
 from twinloop.hil.drivers.modbus_watchdogs import PROFILES, Watchdog
 
@@ -147,15 +146,16 @@ class Modbus(Driver):
         return register.channel._replace(after_cutoff=0.0) if output and self.profile else register.channel
 
     def open(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        from pymodbus.client import ModbusTcpClient
+
         self._client: Any = None
-        client = require("pymodbus.client", "modbus").ModbusTcpClient
         logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # It would print each failure that it also raises.
         self._inputs, self._outputs = list(map(self.register, inputs)), list(map(self.register, outputs))
         self._reads, self._writes = _runs(self._inputs), _runs(self._outputs)
         self._watchdog = self.watchdog_registers() if outputs else Watchdog()
         self._armed = False
         self._safe: dict[Register, float] = {}
-        self._client = client(self.host, port=self.port, timeout=self.timeout, retries=0)
+        self._client = ModbusTcpClient(self.host, port=self.port, timeout=self.timeout, retries=0)
         if not self._client.connect():
             raise DeviceError(f"nothing answers at {self.host}:{self.port}")
         self._unlatching(self._configure_watchdog)

@@ -5,7 +5,6 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
-from twinloop.extras import require
 from twinloop.hil.virtual.modbus_watchdogs import WATCHDOGS, WRITES
 from twinloop.hil.virtual.terminals import LOOPBACK, TICK, FarEnd, Terminals
 
@@ -19,7 +18,6 @@ class VirtualModbus(FarEnd):
 
     def __init__(self, terminals: Terminals) -> None:
         super().__init__(terminals)
-        self._pymodbus = {name: require(f"pymodbus.{name}", "modbus") for name in ("constants", "server", "simulator")}
         self._registers = {name: terminals.driver.register(name) for name in (*terminals.inputs, *terminals.outputs)}
         self.watchdog = WATCHDOGS[terminals.driver.profile](terminals.driver)
         terminals.timers.append((self.watchdog.deadline, self._watch))
@@ -33,13 +31,15 @@ class VirtualModbus(FarEnd):
         self._thread.join()
 
     async def _serve(self, port: "Future[int]") -> None:
-        simulator = self._pymodbus["simulator"]
+        from pymodbus import simulator
+        from pymodbus.server import ModbusTcpServer
+
         ends = [each.address + each.size for each in self._registers.values()]
         size = max(ends + [address + 1 for address in (*self.watchdog.settings, *self.watchdog.commands)])
         bits = [simulator.SimData(0, values=[False] * (size // _BITS + 1) * _BITS, datatype=simulator.DataType.BITS)]
         words = [simulator.SimData(0, count=size, datatype=simulator.DataType.REGISTERS)]
         device = simulator.SimDevice(self.terminals.driver.device_id, (bits, bits, words, words), action=self._access)
-        server = self._pymodbus["server"].ModbusTcpServer(device, address=(LOOPBACK, 0))
+        server: Any = ModbusTcpServer(device, address=(LOOPBACK, 0))
         await server.serve_forever(background=True)
         port.set_result(server.transport.sockets[0].getsockname()[1])
         while not self.closed.is_set():
@@ -55,23 +55,25 @@ class VirtualModbus(FarEnd):
             self.terminals.make_safe()
 
     async def _access(self, function: int, first: int, address: int, count: int, stored: list[int], given: Any) -> Any:
-        refusals, watchdog = self._pymodbus["constants"].ExcCodes, self.watchdog
+        from pymodbus.constants import ExcCodes
+
+        watchdog = self.watchdog
         if self.stalled or self.gone:
             while self.stalled:
                 await asyncio.sleep(TICK)
-            return refusals.DEVICE_BUSY
+            return ExcCodes.DEVICE_BUSY
         self._watch()
         if function in WRITES and not given:  # pymodbus reads back what it has written, for the reply.
             return None
         if function == 6 and address in (*watchdog.settings, *watchdog.commands):
-            return None if watchdog.write(address, given[0], self.terminals.now()) else refusals.ILLEGAL_VALUE
+            return None if watchdog.write(address, given[0], self.terminals.now()) else ExcCodes.ILLEGAL_VALUE
         if watchdog.latched:
-            return refusals.DEVICE_FAILURE
+            return ExcCodes.DEVICE_FAILURE
         if function == 3 and address in watchdog.settings:
             stored[address - first] = watchdog.settings[address]
             return None
         if not (names := self._named(function, address, len(given) if given else count)):
-            return refusals.ILLEGAL_ADDRESS
+            return ExcCodes.ILLEGAL_ADDRESS
         watchdog.feed(function, self.terminals.now())
         for name in names:
             register = self._registers[name]

@@ -13,8 +13,6 @@ from twinloop.hil.rigs.swapping import swap
 from twinloop.scenarios import delta_hil
 from twinloop.studies import robots
 
-pytest.importorskip("pymodbus")
-
 
 def test_it_homes_follows_the_path_and_is_caught_by_its_brakes(tmp_path):
     result = CliRunner().invoke(app, ["run", "delta-hil", "--json", "--until", "5", "--out", str(tmp_path)])

@@ -88,7 +88,6 @@ def test_ni_refuses_a_channel_or_range_that_the_card_lacks(channel, ranges, mess
 
 @pytest.mark.parametrize(("word_order", "words"), [("big", [0xFFFE, 0x7960]), ("little", [0x7960, 0xFFFE])])
 def test_modbus_carries_every_type(word_order, words):
-    need_modules("pymodbus")
     module = Modbus(host="unused", word_order=word_order, **SLOW)
     assert module.register("input:0:int32").encode(-100_000) == words
     values = {"input:0:int32": -100_000, "holding:9:float32": 1.5, "input:4:int16": -7, "discrete:19": 1, "coil:1": 0}
@@ -240,7 +239,7 @@ def test_an_absent_device_or_library_is_refused(module, channel, make, closed_po
     rig = Rig(devices={"box": make(closed_port)}, sensors={"y": Sensor(channel=channel)})
     with pytest.raises(DeviceError, match=r"Cannot open box.*Nothing was energised"):
         Guard(rig).open()
-    if module != "serial":
+    if module not in ("serial", "pymodbus.client"):  # Those come with every install.
         monkeypatch.setitem(sys.modules, module, None)
         with pytest.raises(DeviceError, match="pip install"):
             Guard(rig).open()
@@ -248,7 +247,6 @@ def test_an_absent_device_or_library_is_refused(module, channel, make, closed_po
 
 @pytest.mark.parametrize(("code", "advice"), [(4, "exception 4.*watchdog.*Reset"), (2, "exception 2. Addresses")])
 def test_a_modbus_exception_names_its_likely_cause(code, advice):
-    need_modules("pymodbus")
     actuators = {"p.u": Actuator(channel="holding:0", min=0, max=1, safe=0)}
     reply = SimpleNamespace(isError=lambda: True, exception_code=code)
     with served(Modbus(host="unused", **SLOW), {}, actuators, {}) as (rig, _), Guard(rig):

@@ -5,7 +5,7 @@ import dataclasses
 from types import SimpleNamespace
 
 import pytest
-from needs import eventually, need_modules
+from needs import eventually
 
 from twinloop import ModelError
 from twinloop.hil import Actuator, DeviceError, Guard, Modbus, Rig, Sensor
@@ -32,7 +32,6 @@ def rig_of(safe=0, **settings):
 
 @pytest.fixture(params=MODULES)
 def bench(request, monkeypatch):
-    need_modules("pymodbus")
     rig, clock, plant = rig_of(**MODULES[request.param]), LockStep(), {"p.y0": 3, "p.y1": 4}
     monkeypatch.setattr(modbus, "time", SimpleNamespace(perf_counter=clock.now))
 
