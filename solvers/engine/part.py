@@ -36,6 +36,10 @@ class Declared:
     name: str = ""
     is_float: bool = False
 
+    def __fingerprint__(self) -> tuple[Any, ...]:
+        """A method that names a base class, to call its method, reaches these."""
+        return self.name, self.dtype.str, self.shape, self.storage
+
     def __set_name__(self, owner: type, name: str) -> None:
         self.name, self.is_float = name, self.dtype.kind == "f"
 

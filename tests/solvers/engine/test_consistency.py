@@ -9,8 +9,10 @@ from scipy.special import ellipj, ellipk
 
 import twinloop as tl
 from twinloop import blocks as b
+from twinloop.fingerprint import fingerprint
 from twinloop.solvers import RK4, Radau
 from twinloop.solvers.engine.elimination import reduced_mass
+from twinloop.solvers.engine.relaxation import Relaxation
 
 G = 9.81
 
@@ -380,3 +382,7 @@ def test_a_small_mechanism_is_differentiated_on_its_own_scale(length):
     run = tl.simulate(tl.Scenario(p=Bead(length=length)), 5 * math.sqrt(length), initial={"p.x": length}, log=STATES)
     tension = run["p.tension"]
     assert abs(tension.values - 3 * G * np.cos(exact_angle(tension.time, length))).max() < 3e-5
+
+
+def test_a_method_that_calls_its_base_class_can_be_cached():
+    assert fingerprint(Relaxation.make_consistent, Relaxation).cacheable
